@@ -10,6 +10,7 @@ issuers:
     allow_plain_http: true
 opa:
   url: http://opa:8181
+  allow_plain_http: true
 operators:
   issuer: keycloak
   audience: emcp-admin

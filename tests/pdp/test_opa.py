@@ -4,15 +4,26 @@ import signal
 from contextlib import contextmanager
 
 import pytest
+from starlette.responses import Response
 from typer.testing import CliRunner
 
 from emcp_bus.cli import app
+from emcp_bus.config.bus import Opa
 from emcp_bus.control.opa_bundle import build_bundle
 from emcp_bus.enforcement.evaluate import evaluate
 from emcp_bus.pdp.opa import OpaClient
 from tests.support import NOWHERE, write_files
+from tests.support.http_stub import http_stub
 from tests.support.opa import MODEL, running_opa
-from tests.support.policies import AGENT, call_of, capability, files_of, profile, snapshot_of
+from tests.support.policies import (
+    AGENT,
+    call_of,
+    capability,
+    files_of,
+    problems_of,
+    profile,
+    snapshot_of,
+)
 
 ECHO = """package echo
 
@@ -108,6 +119,54 @@ async def test_an_opa_that_is_down_fails_closed():
     evaluation = await ask(NOWHERE, ALLOW)
     assert evaluation.decision.reason_code == "PDP_UNAVAILABLE"
     assert "cannot be reached" in evaluation.finding
+
+
+async def test_one_client_follows_the_settings_of_each_revision(opa):
+    client, document = OpaClient(), {"args": ALLOW, "facts": {}}
+    with http_stub(lambda _: {"result": {"outcome": "REQUIRE_APPROVAL"}}) as behind_a_proxy:
+        for url, decision, outcome in [
+            (opa[0], "echo/decision", "ALLOW"),
+            (opa[0], "echo/exact", "DENY"),
+            (f"{behind_a_proxy.url}/opa/", "/a/b", "REQUIRE_APPROVAL"),
+        ]:
+            settings = Opa(url=url, decision=decision, timeout="20s")
+            assert (await client.ask_opa(settings, document)).outcome == outcome
+        await client.close()
+    assert behind_a_proxy.received[0].path == "/opa/v1/data/a/b"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Response(b'{"result": {"outcome": "ALLOW"}}', 500),
+        Response(b'{"result": {"outcome": "ALLOW", "reason": "\xff"}}'),
+        Response(b'{"result": {"outcome": "ALLOW"}}' + b" " * 70_000),
+    ],
+    ids=["status", "encoding", "size"],
+)
+async def test_consent_in_a_faulty_reply_does_not_count(reply):
+    with http_stub(lambda _: reply) as stub:
+        assert (await ask(stub.url, {})).decision.reason_code == "PDP_UNAVAILABLE"
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_refused"),
+    [
+        ({"url": "http://opa.example.com:8181"}, True),
+        ({"url": "http://opa.example.com:8181", "allow_plain_http": True}, False),
+        ({"url": "https://opa.example.com"}, False),
+        ({"url": "http://127.0.0.1:8181"}, False),
+    ],
+)
+def test_in_production_an_opa_off_loopback_needs_https(settings, is_refused):
+    bus = {
+        "environment": "production",
+        "public_url": "https://mcp.example.com/mcp",
+        "issuers": [{"name": "corp", "issuer": "https://id.example.com", "audience": "bus"}],
+        "opa": settings,
+    }
+    found = [problem.message for problem in problems_of([capability()], bus=bus)]
+    assert found == ["url needs HTTPS in production"] * is_refused
 
 
 @contextmanager

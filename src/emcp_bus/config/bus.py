@@ -17,6 +17,7 @@ class Opa(Model):
     decision: str = "emcp/decision"
     """The path of the document to query."""
     timeout: Duration = 1.0
+    allow_plain_http: bool = False
 
 
 class RequestLimits(Model):

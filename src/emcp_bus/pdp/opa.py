@@ -1,21 +1,26 @@
 """Asking OPA, which can only make a decision stricter."""
 
+import asyncio
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 import msgspec
+from pydantic import ByteSize
 
-from emcp_bus.config.bus import Opa
+from emcp_bus.config.backends import Backend
+from emcp_bus.config.bus import Opa, RequestLimits
 from emcp_bus.errors import BusError
+from emcp_bus.fabric.backend import BackendError
 from emcp_bus.pdp.checks import Request, client_view, tool_view
 from emcp_bus.pdp.decision import Outcome
 from emcp_bus.wire.json import encode
 
 if TYPE_CHECKING:
-    import aiohttp
+    from emcp_bus.fabric.http import HttpClient
 
-_MAX_REPLY = 64 * 1024
+_HEADERS = {"Content-Type": "application/json"}
+_MAX_REPLY = ByteSize(64 * 1024)
 _MAX_REASON = 500
 
 
@@ -49,6 +54,9 @@ class _Reply(msgspec.Struct):
     provenance: _Provenance = msgspec.field(default_factory=_Provenance)
 
 
+_read_reply = msgspec.json.Decoder(_Reply).decode
+
+
 def opa_input(request: Request) -> dict[str, Any]:
     return {
         "client": client_view(request),
@@ -62,49 +70,47 @@ def opa_input(request: Request) -> dict[str, Any]:
 
 class OpaClient:
     def __init__(self) -> None:
-        self._session: aiohttp.ClientSession | None = None
+        # A call that began under an earlier revision may still be asking that revision's OPA.
+        self._clients: dict[tuple[str, str], tuple[HttpClient, str]] = {}
 
     async def ask_opa(self, settings: Opa, document: dict[str, Any]) -> OpaAnswer:
         """Raises OpaUnavailableError."""
-        path = settings.decision.strip("/")
         try:
-            reply = msgspec.json.decode(await self._post(settings, path, document), type=_Reply)
-        except msgspec.DecodeError as error:
+            async with asyncio.timeout(settings.timeout):
+                reply = _read_reply(await self._post(settings, encode({"input": document})))
+        except TimeoutError:
+            raise OpaUnavailableError(f"OPA gave no answer in {settings.timeout:g} s") from None
+        except BackendError as error:
+            raise OpaUnavailableError(error.message.replace("the backend", "OPA")) from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise OpaUnavailableError(f"OPA's answer is malformed: {error}") from None
         if reply.result is None:
-            raise OpaUnavailableError(f"OPA has no value for {path}")
+            raise OpaUnavailableError(f"OPA has no value for {settings.decision.strip('/')}")
         revisions = sorted(bundle.revision for bundle in reply.provenance.bundles.values())
         reason = reply.result.reason and reply.result.reason[:_MAX_REASON]
         return OpaAnswer(reply.result.outcome, reason, ",".join(revisions))
 
-    async def _post(self, settings: Opa, path: str, document: dict[str, Any]) -> bytes:
-        import aiohttp
-
-        if self._session is None:
-            self._session = aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
-        # Unless errors are strict, a failing built-in just leaves a `deny` rule undefined.
-        url = f"{settings.url.rstrip('/')}/v1/data/{quote(path)}"
-        try:
-            async with self._session.post(
-                f"{url}?provenance=true&strict-builtin-errors=true",
-                data=encode({"input": document}),
-                headers={"Content-Type": "application/json"},
-                timeout=aiohttp.ClientTimeout(total=settings.timeout),
-                allow_redirects=False,
-            ) as response:
-                if response.status != 200:
-                    raise OpaUnavailableError(f"OPA answered with HTTP {response.status}")
-                body = b""
-                async for chunk in response.content.iter_any():
-                    if len(body := body + chunk) > _MAX_REPLY:
-                        raise OpaUnavailableError(f"OPA's answer is over {_MAX_REPLY} bytes")
-                return body
-        except TimeoutError:
-            raise OpaUnavailableError(f"OPA gave no answer in {settings.timeout:g} s") from None
-        except aiohttp.ClientError as error:
-            raise OpaUnavailableError(f"OPA cannot be reached: {type(error).__name__}") from None
-
     async def close(self) -> None:
-        if self._session is not None:
-            await self._session.close()
-            self._session = None
+        while self._clients:
+            _, (http, _) = self._clients.popitem()
+            await http.close()
+
+    async def _post(self, settings: Opa, body: bytes) -> bytes | bytearray:
+        if (key := (settings.url, settings.decision)) not in self._clients:
+            self._clients[key] = _client_of(settings)
+        http, target = self._clients[key]
+        response = await http.send("POST", target, _HEADERS, body)
+        if response.status != 200:
+            response.release()
+            raise OpaUnavailableError(f"OPA answered with HTTP {response.status}")
+        return await response.read()
+
+
+def _client_of(settings: Opa) -> tuple["HttpClient", str]:
+    """With the path and query to post to."""
+    from emcp_bus.fabric.http import HttpClient  # Commands without OPA need not load aiohttp.
+
+    http = HttpClient(Backend(name="opa", url=settings.url), RequestLimits(result_size=_MAX_REPLY))
+    path = f"{http.url.raw_path.rstrip('/')}/v1/data/{quote(settings.decision.strip('/'))}"
+    # Unless errors are strict, a failing built-in just leaves a `deny` rule undefined.
+    return http, f"{path}?provenance=true&strict-builtin-errors=true"
