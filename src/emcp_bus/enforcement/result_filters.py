@@ -111,7 +111,7 @@ class ResultRedactor:
                 unknown[name] = value
         if "blob" in members:
             framed |= self._blob(members["blob"], str(members.get("mimeType")))
-        return framed | self._data(unknown)
+        return framed | self._data(unknown) if unknown else framed
 
     def _in_frame(self, value: Any) -> Any:
         if isinstance(value, list):

@@ -17,12 +17,23 @@ Finder = Callable[[str], Iterator[Span]]
 GAPS = " \u00a0\u2009\u202f\u2010\u2011\u2012\u2013-"
 """What people put between groups of digits, fit for the end of a character class."""
 
+
+def _at_digits(pattern: str, lead: int = 0) -> re.Pattern[str]:
+    """A pattern of no width, tried only `lead` characters before each digit.
+
+    `re` skips quickly to a first character that it knows, and tries a lookaround at every one.
+    """
+    return re.compile(rf"\d(?<={pattern}.{{{lead + 1}}})")
+
+
 # The lookaheads let candidates overlap, so that a number just before one cannot hide it.
-_CARD = re.compile(rf"(?<!\d)(?<!\b0\.)(?=(\d{{4}}(?:[.{GAPS}]{{0,2}}\d){{9,15}})(?!\d))")
-_IBAN = re.compile(
-    rf"(?<![A-Z0-9])(?=([A-Za-z]{{2}}[0-9]{{2}}(?:[{GAPS}]?[A-Za-z0-9]){{11,30}})(?![A-Za-z0-9]))"
+_CARD = _at_digits(rf"(?<!\d)(?<!\b0\.)(?=(\d{{4}}(?:[.{GAPS}]{{0,2}}\d){{9,15}})(?!\d))")
+_IBAN = _at_digits(
+    rf"(?<![A-Z0-9])(?=([A-Za-z]{{2}}[0-9]{{2}}(?:[{GAPS}]?[A-Za-z0-9]){{11,30}})(?![A-Za-z0-9]))",
+    lead=2,
 )
-_CPF = re.compile(rf"(?<!\d)(?<!\b0\.)(?=(\d{{3}}[. ]?\d{{3}}[. ]?\d{{3}}[./{GAPS}]?\d\d)(?!\d))")
+_CPF = _at_digits(rf"(?<!\d)(?<!\b0\.)(?=(\d{{3}}[. ]?\d{{3}}[. ]?\d{{3}}[./{GAPS}]?\d\d)(?!\d))")
+_AT_SIGN = re.compile("@|%40")
 _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]++(?:'[\w.+-]++)?(?:@|%40)((?:[\w-]++\.)++[\w-]*+)")
 _TOP_LEVEL_DOMAIN = re.compile(r"\.[^\W\d_]{2}")
 _GROUP = re.compile(r"[^\W_]+")
@@ -32,7 +43,7 @@ _NOT_DIGITS = re.compile(r"\D+")
 
 def digits_of(text: str) -> str:
     """In ASCII, whichever script they were written in."""
-    digits = _NOT_DIGITS.sub("", text)
+    digits = text if text.isdecimal() else _NOT_DIGITS.sub("", text)
     return digits if digits.isascii() else "".join(str(int(digit)) for digit in digits)
 
 
@@ -49,14 +60,16 @@ def find_cpfs(text: str) -> Iterator[Span]:
 
 
 def find_emails(text: str) -> Iterator[Span]:
-    if "@" in text or "%40" in text:
-        position = 0
-        while found := _EMAIL.search(text, position):
-            domain = found[1].rstrip(".")
-            # A version, as in "left-pad@1.3.0", has no letters after its dots.
-            if _TOP_LEVEL_DOMAIN.search(domain):
-                yield found.start(), found.start(1) + len(domain)
-            position = found.start(1)
+    position = 0
+    while at_sign := _AT_SIGN.search(text, position):
+        word = max(text.rfind(" ", position, at_sign.start()), position)
+        if (found := _EMAIL.search(text, word)) is None:
+            return
+        domain = found[1].rstrip(".")
+        # A version, as in "left-pad@1.3.0", has no letters after its dots.
+        if _TOP_LEVEL_DOMAIN.search(domain):
+            yield found.start(), found.start(1) + len(domain)
+        position = found.start(1)
 
 
 def _valid_prefixes(

@@ -14,7 +14,7 @@ from emcp_bus.telemetry.detectors import GAPS, Span, digits_of
 
 _FEWEST_DIGITS, _MOST_DIGITS, _MOST_GROUPS = 7, 17, 8
 _GAP = rf"[().{GAPS}]"
-_RUN = re.compile(rf"(?<!\d)(?=\d(?:{_GAP}{{0,3}}\d){{6}})\d++(?:{_GAP}{{1,3}}\d++)*+")
+_RUN = re.compile(rf"\d(?<!\d\d)(?=(?:{_GAP}{{0,3}}\d){{6}})\d*+(?:{_GAP}{{1,3}}\d++)*+")
 _DIGITS = re.compile(r"\d+")
 _DECIMAL = re.compile(r"\d+\.\d+")
 _PLUS = re.compile(r"(?:\(?\+ ?\(?|%2[Bb])\Z")
@@ -32,8 +32,10 @@ class PhoneFinder:
             plus = _PLUS.search(text, max(run.start() - 4, 0), run.start())
             if not plus and run.start() and _PART_OF_WORD.match(text, run.start() - 1):
                 del groups[0]
-            if plus:
-                yield from _international(text, plus.start(), groups[:_MOST_GROUPS])
+            if plus and (end := _international_end(text, groups[:_MOST_GROUPS])):
+                yield plus.start(), end
+                if end == run.end():
+                    continue
             if text[run.end() : run.end() + 1] in tuple("abcdfABCDF"):
                 del groups[-1:]
             yield from self._national(text, groups)
@@ -47,6 +49,8 @@ class PhoneFinder:
                 digits += pieces[last]
                 if len(digits) > _MOST_DIGITS:
                     break
+                if len(digits) < _FEWEST_DIGITS:
+                    continue
                 end = groups[last][1]
                 if self._is_number(digits, pieces[first : last + 1]) and not (
                     _DECIMAL.fullmatch(text, start, end) or _is_fraction(text, start, end)
@@ -54,7 +58,7 @@ class PhoneFinder:
                     yield start - (text[start - 1 : start] == "(" and ")" in text[start:end]), end
 
     def _is_number(self, digits: str, pieces: list[str]) -> bool:
-        return len(digits) >= _FEWEST_DIGITS and any(
+        return any(
             plan.fullmatch(digits) and _is_grouped_as_usual(pieces, region)
             for region, plan in self._plans.items()
         )
@@ -70,8 +74,9 @@ def _plan(region: str) -> str:
     return f"(?:(?:00)?{plan.country_code})?(?:{prefix})?(?:{numbers})"
 
 
-def _international(text: str, start: int, groups: list[Span]) -> Iterator[Span]:
-    for _, end in groups:
+def _international_end(text: str, groups: list[Span]) -> int | None:
+    """Of the longest number that starts with the first group."""
+    for _, end in reversed(groups):
         digits = digits_of(text[groups[0][0] : end])
         is_amount = len(groups) == 2 and _DECIMAL.fullmatch(text, groups[0][0], end)
         if _FEWEST_DIGITS <= len(digits) <= _MOST_DIGITS and (number := _parsed("+" + digits)):
@@ -79,7 +84,8 @@ def _international(text: str, start: int, groups: list[Span]) -> Iterator[Span]:
             if possible == phonenumbers.ValidationResult.IS_POSSIBLE and (
                 not is_amount or phonenumbers.is_valid_number(number)
             ):
-                yield start, end
+                return end
+    return None
 
 
 def _is_fraction(text: str, start: int, end: int) -> bool:

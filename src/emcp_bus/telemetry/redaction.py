@@ -13,10 +13,10 @@ DETECTORS: tuple[Detector, ...] = get_args(Detector)
 MASKED = "[redacted]"
 WITHHELD = "[withheld: a filter could not read this]"
 
-_IGNORED_IN_NAMES = str.maketrans("", "", "_- ")
 _WORD = re.compile(r"\w+")
 _JSON_START = re.compile(r'\{\s*+"|\[\s*+["{\[]')
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
+_DETECTABLE = re.compile(r"[\d@]")
 _THREE_DIGITS = re.compile(r"\d\D{0,3}\d\D{0,3}\d")
 _SMALLEST_DETECTED_NUMBER = 10**6
 _QUOTE = r"""["'`*\\]{0,4}"""
@@ -34,7 +34,7 @@ class Redactor:
             **{folded_name(name): "mask" for name in mask},
             **{folded_name(name): "drop" for name in drop},
         }
-        self._label = _label_pattern(self._actions) if self._actions else None
+        self._labels = _Labels(self._actions) if self._actions else None
         wanted = set(detect)
         finders: dict[Detector, Finder] = {"iban": find_ibans, "card": find_cards, "cpf": find_cpfs}
         if "phone" in wanted:
@@ -70,6 +70,8 @@ class Redactor:
 
     def detected(self, text: str) -> str:
         """The text with what the detectors find in it masked, and nothing else changed."""
+        if not _DETECTABLE.search(text):
+            return text
         finders = self._finders if _THREE_DIGITS.search(text) else self._textual
         found = [(*span, kind) for kind, find in finders.items() for span in find(text)]
         if not found:
@@ -146,19 +148,26 @@ class Redactor:
         shown = self.detected(text)
         plain = _ESCAPE.sub(lambda code: chr(int(code[1], 16)), shown) if "\\u" in shown else shown
         # Where a named field's value ends in a table, a log line or broken JSON is anyone's guess.
-        if self._label is not None and self._label.search(plain):
+        if self._labels is not None and self._labels.occur_in(plain):
             return WITHHELD
         return shown if plain is shown or self.detected(plain) == plain else WITHHELD
 
 
 def folded_name(name: str) -> str:
-    return name.translate(_IGNORED_IN_NAMES).lower()
+    return name.replace("_", "").replace("-", "").replace(" ", "").lower()
 
 
-def _label_pattern(names: Iterable[str]) -> re.Pattern[str]:
-    """Matches a name where it labels a value: as a key, a tag, or the head of a column."""
-    name = "(?:{})".format("|".join("[_ -]?".join(map(re.escape, each)) for each in names))
-    as_key = rf"(?:(?<![^\W_])|(?<=\\[nrt])){name}{_QUOTE}\]? {{0,40}}[:=|\u2502\u2503\u2551\t>]"
-    as_column = rf"(?:^|[,;|\t#\r\ufeff(\[{{] ?|  ){_QUOTE}{name}{_QUOTE}(?= ?[,;\r\n)\]}}]|  )"
-    as_tag = rf"<{name}\s|>\s{{0,40}}{name}\s{{0,40}}</"
-    return re.compile(f"{as_key}|{as_column}|{as_tag}", re.IGNORECASE | re.MULTILINE)
+class _Labels:
+    """Names where they label a value: as a key, a tag, or the head of a column."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        name = "(?:{})".format("|".join("[_ -]?".join(map(re.escape, each)) for each in names))
+        key = rf"(?:(?<![^\W_])|(?<=\\[nrt])){name}{_QUOTE}\]? {{0,40}}[:=|\u2502\u2503\u2551\t>]"
+        column = rf"(?:^|[,;|\t#\r\ufeff(\[{{] ?|  ){_QUOTE}{name}{_QUOTE}(?= ?[,;\r\n)\]}}]|  )"
+        tag = rf"<{name}\s|>\s{{0,40}}{name}\s{{0,40}}</"
+        self._name = re.compile(name, re.IGNORECASE)
+        self._label = re.compile(f"{key}|{column}|{tag}", re.IGNORECASE | re.MULTILINE)
+
+    def occur_in(self, text: str) -> bool:
+        # Most text has none of the names at all, which is far quicker to tell.
+        return bool(self._name.search(text) and self._label.search(text))
