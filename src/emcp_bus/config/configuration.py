@@ -12,6 +12,9 @@ from emcp_bus.config.profiles import Profile
 Definition = dict[str, Any]
 """A tool, prompt, resource or resource template, as an MCP list shows it."""
 
+KeyPath = tuple[str | int, ...]
+"""The way to a key: its section, its object's name, and the keys within."""
+
 Definitions = dict[Kind, dict[str, Definition]]
 """One backend's definitions, by kind and by `Manifest.backend_name`."""
 
@@ -27,12 +30,16 @@ class Configuration:
     definitions: dict[str, Definitions] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
     """The "file:line" of each key, by a path such as "profiles/Sales.Read/rules/0"."""
+    _found: dict[KeyPath, str] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def where(self, *path: str | int) -> str | None:
         """The "file:line" of that key, or of the nearest one above it that was written."""
+        # Remembered, since a replay asks for each step of each call.
+        if source := self._found.get(path):
+            return source
         for length in range(len(path), 0, -1):
             if source := self.sources.get("/".join(map(str, path[:length]))):
-                return source
+                return self._found.setdefault(path, source)
         return None
 
     def definition_of(self, manifest: Manifest) -> Definition | None:

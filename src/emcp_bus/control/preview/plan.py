@@ -10,8 +10,9 @@ from emcp_bus.config.problems import ConfigurationError, Problem
 from emcp_bus.control.check import check_files, check_folder
 from emcp_bus.control.preview.changes import Change, changes_between
 from emcp_bus.control.preview.explain import applied_store
+from emcp_bus.control.preview.recorded import recorded_calls
 from emcp_bus.control.preview.rehearsal import draft_snapshot
-from emcp_bus.control.preview.replay import Replay, recorded_calls, replay
+from emcp_bus.control.preview.replay import Replay, replay
 from emcp_bus.errors import BusError
 from emcp_bus.registry.pins import load_pins
 from emcp_bus.registry.revisions import load_current

@@ -30,6 +30,13 @@ class NoLookups(OpaClient):
         raise BusError("a rehearsal calls no backend")
 
 
+def deciding_step(decision: Decision, steps: list[Step]) -> Step | None:
+    if decision.outcome is Outcome.DENY:
+        # A rate limit is counted last, and yet overrules any other refusal.
+        return next((step for step in reversed(steps) if step.result == "deny"), None)
+    return next((step for step in steps if step.result == "hold"), None)
+
+
 @dataclass(frozen=True)
 class Rehearsal:
     call: Call
@@ -39,10 +46,7 @@ class Rehearsal:
 
     @property
     def deciding_step(self) -> Step | None:
-        result = "deny" if self.decision.outcome is Outcome.DENY else "hold"
-        # A rate limit is counted last, and yet overrules any other refusal.
-        steps = reversed(self.steps) if result == "deny" else self.steps
-        return next((step for step in steps if step.result == result), None)
+        return deciding_step(self.decision, self.steps)
 
     @property
     def skipped(self) -> list[Step]:
