@@ -6,6 +6,7 @@ import typer
 
 from emcp_bus.cli.common import HERE, AsJson, Folder, one_line, print_json, say
 from emcp_bus.control.times import utc
+from emcp_bus.wire.visible import visible_json
 
 if TYPE_CHECKING:
     from emcp_bus.control.approvals import Approval
@@ -99,6 +100,4 @@ def _line(label: str, text: str) -> None:
 
 
 def _value(label: str, value: Any) -> None:
-    from emcp_bus.control.visible import visible_json
-
     say(f"  {label}".ljust(_INDENT) + visible_json(value).replace("\n", "\n" + " " * _INDENT))

@@ -8,6 +8,7 @@ import typer
 
 from emcp_bus.cli.common import HERE, AsJson, Folder, one_line, print_json, say
 from emcp_bus.errors import BusError
+from emcp_bus.wire.visible import revealed
 
 if TYPE_CHECKING:
     from emcp_bus.audit.search import Filter
@@ -181,8 +182,6 @@ def parse_time(text: str, option: str) -> float:
 
 
 def _write_lines(bodies: list[str]) -> None:
-    from emcp_bus.control.visible import revealed
-
     sys.stdout.buffer.write("".join([f"{revealed(body)}\n" for body in bodies]).encode())
     sys.stdout.buffer.flush()
 

@@ -1,7 +1,6 @@
 """The options and the ways of printing that all commands share."""
 
 import errno
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from emcp_bus.errors import BusError
+from emcp_bus.wire.visible import visible_json, visible_prose, visible_text
 
 HERE = Path()
 
@@ -21,21 +21,8 @@ Folder = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-# Control characters, the marks that reorder or hide text, and what UTF-8 cannot encode.
-_UNSAFE = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069"
-    "\ud800-\udfff\U000e0000-\U000e007f]"
-)
-
-
-def printable(value: object) -> str:
-    """The text with whatever a terminal would obey spelled out, line breaks and tabs apart."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(value))
-
-
-def one_line(value: object) -> str:
-    """As `printable`, for text that must not be able to start a line of its own."""
-    return printable(value).replace("\n", "\\n").replace("\t", " ")
+one_line = visible_text
+"""For text that must not be able to start a line of its own."""
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
@@ -45,7 +32,7 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 def say(
     text: object = "", *, color: str | None = None, bold: bool = False, err: bool = False
 ) -> None:
-    typer.secho(printable(text), fg=color, bold=bold or None, err=err)
+    typer.secho(visible_prose(text), fg=color, bold=bold or None, err=err)
 
 
 def warn(text: object) -> None:
@@ -54,14 +41,7 @@ def warn(text: object) -> None:
 
 def print_json(value: Any, *, indent: int = 2) -> None:
     """Numbers stay exact. With `indent=0` the value takes one line."""
-    import json
-
-    import msgspec
-
-    from emcp_bus.wire.json import encode
-
-    text = msgspec.json.format(encode(value), indent=indent or -1).decode()
-    typer.echo(_UNSAFE.sub(lambda found: json.dumps(found[0])[1:-1], text))
+    typer.echo(visible_json(value, indent or -1))
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

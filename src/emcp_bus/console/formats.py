@@ -8,9 +8,9 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
-from emcp_bus.control.visible import revealed, visible_json
 from emcp_bus.pdp.money import format_amount
 from emcp_bus.wire.json import encode
+from emcp_bus.wire.visible import revealed, visible_json
 
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _TOKEN = re.compile(rf"(?P<key>{_STRING}(?=:))|(?P<string>{_STRING})|(?P<literal>[-+.\w]+)")

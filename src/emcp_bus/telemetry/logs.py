@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from emcp_bus.errors import BusError
+from emcp_bus.wire.visible import visible_text
 
 _LEVELS = ("info", "warning", "error")
 _FORMATS = ("json", "text")
@@ -59,7 +60,7 @@ class PlainLines(logging.Formatter):
         first, *more = _message_of(record).split("\n")
         lines = [f"{clock} {record.levelname} {record.name}: {first}", *more, *_trace_of(record)]
         # Indented, no later line can pass for a record of its own.
-        return "\n  ".join(map(_printable, lines))
+        return "\n  ".join(map(visible_text, lines))
 
 
 class Repeats(logging.Filter):
@@ -122,7 +123,3 @@ def _named(error: BaseException) -> str:
 
 def _masked(text: str) -> str:
     return _SECRETS.sub("[secret]", text)
-
-
-def _printable(line: str) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)

@@ -12,9 +12,9 @@ from emcp_bus.audit.chain import record
 from emcp_bus.audit.events import Event, event
 from emcp_bus.audit.search import Filter
 from emcp_bus.control.actor import Actor
-from emcp_bus.control.visible import revealed, visible_text
 from emcp_bus.store.database import Store
 from emcp_bus.wire.json import decode, encode
+from emcp_bus.wire.visible import revealed, visible_text
 
 Format = Literal["jsonl", "csv"]
 MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv; charset=utf-8"}
