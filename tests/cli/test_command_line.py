@@ -6,7 +6,7 @@ import pytest
 
 from emcp_bus.cli import COMMANDS
 from emcp_bus.cli.common import print_json, print_table
-from tests.support import write_files
+from tests.support import NOWHERE, write_files
 from tests.support.commands import contents, emcp, starter
 
 
@@ -91,3 +91,18 @@ def test_a_cell_cannot_start_a_row_and_json_stays_json(capsys):
     assert row == r"a\nb\x9b\u202e"
     assert as_json.isascii()
     assert json.loads(as_json) == [hostile]
+
+
+def test_a_bundle_that_cannot_be_written_is_a_message_about_that_file(tmp_path):
+    missing = starter(tmp_path) / "no" / "bundle.tar.gz"
+
+    assert "is a directory" in emcp("opa-bundle", ".", folder=tmp_path, status=2)
+    assert f"{missing} cannot be written" in emcp("opa-bundle", missing, folder=tmp_path, status=1)
+
+
+@pytest.mark.parametrize("kind", ["openapi", "mcp-json"])
+def test_a_missing_input_is_not_blamed_on_the_configuration(tmp_path, kind):
+    starter(tmp_path)
+
+    assert "no file a.json" in emcp("import", kind, "a.json", folder=tmp_path, status=1)
+    assert "Download it" in emcp("import", kind, f"{NOWHERE}/a.json", folder=tmp_path, status=1)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from emcp_bus.cli.common import HERE, AsJson, Folder, one_line, print_json, say
+from emcp_bus.cli.common import HERE, AsJson, Folder, Reason, one_line, print_json, say
 from emcp_bus.control.times import utc
 from emcp_bus.wire.visible import visible_json
 
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 app = typer.Typer(help="List, grant and deny held calls.")
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="From `emcp approvals list`.")]
-Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="For the audit log.")]
 
 _INDENT = 14
 

@@ -1,13 +1,23 @@
 """`emcp audit`."""
 
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from emcp_bus.cli.common import HERE, AsJson, Folder, one_line, print_json, say
-from emcp_bus.errors import BusError
+from emcp_bus.cli.common import (
+    HERE,
+    AsJson,
+    Folder,
+    counted,
+    grouped,
+    one_line,
+    parse_time,
+    print_json,
+    say,
+)
 from emcp_bus.wire.visible import revealed
 
 if TYPE_CHECKING:
@@ -18,64 +28,76 @@ app = typer.Typer(help="Read and verify the audit log.")
 _TIME_HELP = "An ISO date or time (UTC unless it says otherwise), or an age such as 2h."
 _COLORS = {"grl": "yellow", "noc": "red"}
 
-Since = Annotated[str | None, typer.Option(metavar="TIME", help=_TIME_HELP)]
-Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to, but not including.")]
-Client = Annotated[str | None, typer.Option(metavar="ID", help="Only this client's events.")]
-Subject = Annotated[str | None, typer.Option(metavar="S", help="Only this subject's events.")]
-Tool = Annotated[str | None, typer.Option(metavar="NAME", help="A capability, or a pattern.")]
-Facts = Annotated[
-    list[str] | None, typer.Option("--fact", metavar="K=V", help="Repeat it to ask for several.")
-]
-Types = Annotated[
-    list[str] | None, typer.Option("--type", metavar="TYPE", help="Repeat it to allow several.")
-]
-Decision = Annotated[
-    str | None, typer.Option(metavar="ID", help="A decision_id or a policy_decision_id.")
-]
+
+@dataclass
+class Wanted:
+    since: Annotated[str | None, typer.Option(metavar="TIME", help=_TIME_HELP)] = None
+    client: Annotated[str | None, typer.Option(metavar="ID", help="Only this client's.")] = None
+    subject: Annotated[str | None, typer.Option(metavar="S", help="Only this subject's.")] = None
+    tool: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A capability, or a pattern.")
+    ] = None
+    fact: Annotated[
+        list[str] | None, typer.Option(metavar="K=V", help="Repeat it to ask for several.")
+    ] = None
+    types: Annotated[
+        list[str] | None, typer.Option("--type", metavar="TYPE", help="Repeat it to allow several.")
+    ] = None
+    decision: Annotated[
+        str | None, typer.Option(metavar="ID", help="A decision_id or a policy_decision_id.")
+    ] = None
+
+    def filter(self, until: str | None = None) -> "Filter":
+        from emcp_bus.audit.search import Filter
+
+        return Filter(
+            since=None if self.since is None else parse_time(self.since, "--since"),
+            until=None if until is None else parse_time(until, "--until"),
+            client=self.client,
+            subject=self.subject,
+            tool=self.tool,
+            types=self.types or (),
+            decision=self.decision,
+            facts=[_name_and_value(fact) for fact in self.fact or ()],
+        )
 
 
 @app.command()
+@grouped
 def export(
+    options: Wanted,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Up to, but not including.")
+    ] = None,
     folder: Folder = HERE,
-    since: Since = None,
-    until: Until = None,
-    client: Client = None,
-    subject: Subject = None,
-    tool: Tool = None,
-    fact: Facts = None,
-    event_type: Types = None,
-    decision: Decision = None,
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
 ) -> None:
     """Write events to standard output as JSON Lines, the oldest first."""
     from emcp_bus.audit.search import pages
     from emcp_bus.control.stores import store_of
 
-    wanted = _filter(since, until, client, subject, tool, fact, event_type, decision)
+    wanted = options.filter(until)
     with store_of(folder) as store:
         for page in pages(store, wanted):
             _write_lines([found.body for found in page])
 
 
 @app.command()
+@grouped
 def tail(
-    folder: Folder = HERE,
-    count: Annotated[int, typer.Option("--lines", "-n", min=0, help="How many to show.")] = 20,
+    options: Wanted,
+    count: Annotated[
+        int, typer.Option("--lines", "-n", metavar="N", min=0, help="How many to show.")
+    ] = 20,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more.")] = False,
-    since: Since = None,
-    client: Client = None,
-    subject: Subject = None,
-    tool: Tool = None,
-    fact: Facts = None,
-    event_type: Types = None,
-    decision: Decision = None,
+    folder: Folder = HERE,
     as_json: AsJson = False,
 ) -> None:
     """Show the latest events, one a line."""
     from emcp_bus.control.audit import tail_log
     from emcp_bus.control.stores import store_of
 
-    wanted = _filter(since, None, client, subject, tool, fact, event_type, decision)
+    wanted = options.filter()
     with store_of(folder) as store:
         for bodies in tail_log(store, wanted, count, follow=follow):
             (_write_lines if as_json else _summarise)(bodies)
@@ -106,7 +128,8 @@ def verify(
             say(one_line(fault), color="red")
     else:
         pruned = f", after {report.pruned:,} that were pruned" if report.pruned else ""
-        say(f"Intact: {report.events:,} events in {report.chains:,} chains{pruned}.", color="green")
+        events, chains = counted(report.events, "event"), counted(report.chains, "chain")
+        say(f"Intact: {events} in {chains}{pruned}.", color="green")
     if report.faults:
         raise typer.Exit(1)
 
@@ -134,35 +157,11 @@ def prune(
     before = parse_time(older_than, "--older-than")
     with store_of(folder) as store:
         removed, faults = prune_log(store, before, os_user())
-    say(f"Pruned {removed:,} events.")
+    say(f"Pruned {counted(removed, 'event')}.")
     for fault in faults:
         say(f"Kept as evidence: {one_line(fault)}", color="red")
     if faults:
         raise typer.Exit(1)
-
-
-def _filter(
-    since: str | None,
-    until: str | None,
-    client: str | None,
-    subject: str | None,
-    tool: str | None,
-    facts: list[str] | None,
-    types: list[str] | None,
-    decision: str | None,
-) -> "Filter":
-    from emcp_bus.audit.search import Filter
-
-    return Filter(
-        since=None if since is None else parse_time(since, "--since"),
-        until=None if until is None else parse_time(until, "--until"),
-        client=client,
-        subject=subject,
-        tool=tool,
-        types=types or (),
-        decision=decision,
-        facts=[_name_and_value(fact) for fact in facts or ()],
-    )
 
 
 def _name_and_value(fact: str) -> tuple[str, str]:
@@ -170,15 +169,6 @@ def _name_and_value(fact: str) -> tuple[str, str]:
     if not (name and equals):
         raise typer.BadParameter(f"{fact!r} is not like region=BR-SP", param_hint="--fact")
     return name, value
-
-
-def parse_time(text: str, option: str) -> float:
-    from emcp_bus.control.times import read_time
-
-    try:
-        return read_time(text)
-    except BusError as error:
-        raise typer.BadParameter(error.message, param_hint=option) from None
 
 
 def _write_lines(bodies: list[str]) -> None:

@@ -1,8 +1,10 @@
 """The options and the ways of printing that all commands share."""
 
 import errno
-from collections.abc import Iterable, Iterator, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,9 +22,41 @@ Folder = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="For the audit log.")]
 
 one_line = visible_text
 """For text that must not be able to start a line of its own."""
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Lets a command take a dataclass of options that others share. Typer sees its fields."""
+    own = inspect.signature(command).parameters
+    groups = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    options = [
+        option.replace(kind=option.KEYWORD_ONLY)
+        for name, each in own.items()
+        for option in (
+            inspect.signature(groups[name]).parameters.values() if name in groups else [each]
+        )
+    ]
+
+    def run(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        command(**given)
+
+    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
+    return run
+
+
+def parse_time(text: str, option: str) -> float:
+    from emcp_bus.control.times import read_time
+
+    try:
+        return read_time(text)
+    except BusError as error:
+        raise typer.BadParameter(error.message, param_hint=option) from None
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
@@ -55,6 +89,17 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         cells = zip(line, widths, strict=True)
         padded = (cell + " " * (width - cell_len(cell)) for cell, width in cells)
         say("  ".join(padded).rstrip(), bold=number == 0)
+
+
+def print_rows(
+    columns: Sequence[str], rows: Sequence[Sequence[object]], as_json: bool, if_none: str
+) -> None:
+    if as_json:
+        print_json([dict(zip(columns, row, strict=True)) for row in rows])
+    elif rows:
+        print_table(columns, rows)
+    else:
+        say(if_none)
 
 
 def mute_backend_log() -> None:

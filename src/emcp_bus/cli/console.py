@@ -10,7 +10,10 @@ from emcp_bus.cli.common import HERE, Folder, say
 def console(
     folder: Folder = HERE,
     url: Annotated[
-        str | None, typer.Option(help="The console's address; by default admin_url, or port 8001.")
+        str | None,
+        typer.Option(
+            metavar="URL", help="The console's address; by default admin_url, or port 8001."
+        ),
     ] = None,
 ) -> None:
     """Print a link that signs you in to the console, once. For the embedded issuer only."""

@@ -1,4 +1,4 @@
-"""emcp demo."""
+"""`emcp demo`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -18,7 +18,8 @@ def demo(
     ] = None,
     once: Annotated[bool, typer.Option("--once", help="Exit after the tour.")] = False,
     port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="The bus's port; by default a free one.")
+        int | None,
+        typer.Option(metavar="N", min=1, max=65535, help="The bus's port; by default a free one."),
     ] = None,
 ) -> None:
     """Start an example company, play a tour of real calls, and keep serving."""

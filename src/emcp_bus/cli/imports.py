@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlsplit
@@ -15,6 +15,7 @@ from emcp_bus.cli.common import (
     AsJson,
     Folder,
     counted,
+    grouped,
     mute_backend_log,
     one_line,
     print_error,
@@ -30,40 +31,84 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Write a backend, its definitions and manifests, all in review.")
 
-Name = Annotated[str | None, typer.Option(help="The backend's name, and its capabilities' domain.")]
-Owner = Annotated[str | None, typer.Option(help="Who answers for them. By default, you.")]
-Url = Annotated[str | None, typer.Option(help="The address at which the bus is to reach it.")]
-TokenEnv = Annotated[
-    str | None, typer.Option(metavar="VAR", help="The variable that holds the bus's credential.")
+Name = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The backend's name, and its capabilities' domain."),
 ]
-TokenFile = Annotated[Path | None, typer.Option(help="Or the file that holds it.")]
-Header = Annotated[str | None, typer.Option(help="The credential's header, if not Authorization.")]
-CaFile = Annotated[Path | None, typer.Option(help="The private authority behind its certificate.")]
-PlainHttp = Annotated[bool, typer.Option("--allow-plain-http", help="Even in production.")]
 TrustHints = Annotated[
     bool, typer.Option("--trust-hints", help="Propose R1 for tools that say they only read.")
 ]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the changes and write nothing.")]
 
 
-@app.command("mcp")
+@dataclass
+class Reach:
+    """How the bus is to reach a backend."""
+
+    url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The address that the bus is to use.")
+    ] = None
+    token_env: Annotated[
+        str | None,
+        typer.Option(metavar="VAR", help="The variable that holds the bus's credential."),
+    ] = None
+    token_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Or the file that holds it.")
+    ] = None
+    credential_header: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Its header, if not Authorization.")
+    ] = None
+    ca_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The private authority behind its certificate."),
+    ] = None
+    allow_plain_http: Annotated[
+        bool, typer.Option("--allow-plain-http", help="Even in production.")
+    ] = False
+
+    def settings(self, url: str | None = None, **more: Any) -> dict[str, Any]:
+        """The keys of the backend's file, as far as they were given."""
+        settings = {
+            "url": self.url or url,
+            "credential_mode": (self.token_env or self.token_file) and "service_account",
+            "service_account_token_env_var": self.token_env,
+            "service_account_token_file": self.token_file and str(self.token_file.absolute()),
+            "credential_header": self.credential_header,
+            "ca_file": self.ca_file and str(self.ca_file.absolute()),
+            "allow_plain_http": self.allow_plain_http,
+            **more,
+        }
+        return {key: value for key, value in settings.items() if value}
+
+
+@dataclass
+class Job:
+    """What every import takes."""
+
+    owner: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Who answers for them. By default, you.")
+    ] = None
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the changes and write nothing.")
+    ] = False
+    as_json: AsJson = False
+    folder: Folder = HERE
+
+
+@app.command("mcp", short_help="Import an MCP server.")
+@grouped
 def mcp(
-    server: Annotated[list[str] | None, typer.Argument(metavar="[URL | -- COMMAND...]")] = None,
+    *,
+    server: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="SERVER", help="Its URL; or, after --, the command that starts it."),
+    ] = None,
     name: Name = None,
-    owner: Owner = None,
-    url: Url = None,
-    token_env: TokenEnv = None,
-    token_file: TokenFile = None,
-    credential_header: Header = None,
-    ca_file: CaFile = None,
-    allow_plain_http: PlainHttp = False,
+    reach: Reach,
     stateless: Annotated[
         bool, typer.Option("--stateless", help="Callers may share one session or process.")
     ] = False,
     trust_hints: TrustHints = False,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-    folder: Folder = HERE,
+    job: Job,
 ) -> None:
     """Import an MCP server, by its URL or by the command that starts it.
 
@@ -72,35 +117,34 @@ def mcp(
     from emcp_bus.control.editing import verbatim
     from emcp_bus.control.importing.mcp import import_server
 
-    words = server or ([url] if url else [])
+    words = server or ([reach.url] if reach.url else [])
     address = words[0] if len(words) == 1 and re.match(r"https?://", words[0]) else None
     if words and not address and re.match(r"[\w.-]+:(//|\d)", words[0]):
         raise typer.BadParameter("give one URL, starting with http:// or https://")
     if name is None and address is None:
         raise typer.BadParameter("give a URL; or --name, and after -- the server's command")
-    settings = _settings(url or address, token_env, token_file, credential_header, ca_file)
-    settings |= _given(allow_plain_http=allow_plain_http, stateless=stateless)
+    settings = reach.settings(address, stateless=stateless)
     if words and not address:
         settings = {"command": [verbatim(_from_here(word)) for word in words], **settings}
-    importer = _importer(folder, owner)
+    importer = _importer(job)
     name = name or _name_from(address or "", importer)
     if not words and name not in importer.configuration.backends:
         raise BusError(f"there is no backend {name}", "Give its URL, or its command after --.")
     report = import_server(importer, name, settings, address, trust_hints)
-    _conclude(importer, [report], dry_run, as_json)
+    _conclude(importer, [report], job)
 
 
 @app.command("mcp-json")
+@grouped
 def mcp_json(
-    file: Annotated[Path, typer.Argument(metavar="FILE")],
+    *,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Such as mcp.json.")],
     name: Annotated[
-        str | None, typer.Option(help="The one server to take, or a name for the only one.")
+        str | None,
+        typer.Option(metavar="NAME", help="The one server to take, or a name for the only one."),
     ] = None,
-    owner: Owner = None,
     trust_hints: TrustHints = False,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-    folder: Folder = HERE,
+    job: Job,
 ) -> None:
     """Import the servers of a Claude Desktop, Cursor or VS Code file.
 
@@ -108,59 +152,43 @@ def mcp_json(
     """
     from emcp_bus.control.importing.mcp_json import import_hosts_file
 
-    importer = _importer(folder, owner)
-    _conclude(importer, import_hosts_file(importer, file, name, trust_hints), dry_run, as_json)
+    _require_file(file)
+    importer = _importer(job)
+    _conclude(importer, import_hosts_file(importer, file, name, trust_hints), job)
 
 
-@app.command("openapi")
+@app.command("openapi", short_help="Import a REST API from its OpenAPI description.")
+@grouped
 def openapi(
-    file: Annotated[Path, typer.Argument(metavar="FILE")],
+    *,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="In JSON or YAML.")],
     name: Name = None,
-    owner: Owner = None,
-    url: Url = None,
-    token_env: TokenEnv = None,
-    token_file: TokenFile = None,
-    credential_header: Header = None,
-    ca_file: CaFile = None,
-    allow_plain_http: PlainHttp = False,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-    folder: Folder = HERE,
+    reach: Reach,
+    job: Job,
 ) -> None:
-    """Import a REST API from its OpenAPI 3.0 or 3.1 description, in JSON or YAML."""
+    """Import a REST API from its OpenAPI 3.0 or 3.1 description."""
     from emcp_bus.control.importing.openapi import import_api
 
-    settings = _settings(url, token_env, token_file, credential_header, ca_file)
-    settings |= _given(allow_plain_http=allow_plain_http)
-    importer = _importer(folder, owner)
-    _conclude(importer, [import_api(importer, file, name, settings)], dry_run, as_json)
+    _require_file(file)
+    importer = _importer(job)
+    _conclude(importer, [import_api(importer, file, name, reach.settings())], job)
 
 
-def _importer(folder: Path, owner: str | None) -> "Importer":
+def _require_file(file: Path) -> None:
+    if file.parts[:1] in (("http:",), ("https:",)):
+        raise BusError("that is a URL, and this import reads only a file", "Download it first.")
+    if not file.exists():
+        raise BusError(f"there is no file {file}")
+
+
+def _importer(job: Job) -> "Importer":
     from emcp_bus.control.actor import os_user
     from emcp_bus.control.importing.importer import Importer
 
     mute_backend_log()
-    if owner is not None and not owner.strip():
-        raise typer.BadParameter("--owner is empty")
-    return Importer(folder, owner or os_user().name)
-
-
-def _given(**settings: Any) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if value}
-
-
-def _settings(
-    url: str | None, variable: str | None, file: Path | None, header: str | None, ca: Path | None
-) -> dict[str, Any]:
-    return _given(
-        url=url,
-        credential_mode=(variable or file) and "service_account",
-        service_account_token_env_var=variable,
-        service_account_token_file=file and str(file.absolute()),
-        credential_header=header,
-        ca_file=ca and str(ca.absolute()),
-    )
+    if job.owner is not None and not job.owner.strip():
+        raise typer.BadParameter("it is empty", param_hint="--owner")
+    return Importer(job.folder, job.owner or os_user().name)
 
 
 def _from_here(word: str) -> str:
@@ -184,9 +212,9 @@ def _name_from(address: str, importer: "Importer") -> str:
     return name
 
 
-def _conclude(importer: "Importer", reports: list["Report"], dry_run: bool, as_json: bool) -> None:
-    files = [] if dry_run else importer.workspace.save()
-    if as_json:
+def _conclude(importer: "Importer", reports: list["Report"], job: Job) -> None:
+    files = [] if job.dry_run else importer.workspace.save()
+    if job.as_json:
         print_json({"backends": [_as_json(report) for report in reports], "files": files})
     else:
         for report in reports:

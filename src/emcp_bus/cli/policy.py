@@ -5,9 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from emcp_bus.cli.common import HERE, AsJson, Folder, counted, print_json, say, warn
-
-_JSON = "JSON"
+from emcp_bus.cli.common import HERE, AsJson, Folder, counted, parse_time, print_json, say, warn
 
 
 def explain(
@@ -15,9 +13,9 @@ def explain(
     tool: Annotated[
         str | None, typer.Option(metavar="NAME", help="A capability, or a resource's URI.")
     ] = None,
-    args: Annotated[str, typer.Option(metavar=_JSON, help="The call's arguments.")] = "{}",
-    claims: Annotated[str, typer.Option(metavar=_JSON, help="The token's claims.")] = "{}",
-    facts: Annotated[str, typer.Option(metavar=_JSON, help="What lookups would answer.")] = "{}",
+    args: Annotated[str, typer.Option(metavar="JSON", help="The call's arguments.")] = "{}",
+    claims: Annotated[str, typer.Option(metavar="JSON", help="The token's claims.")] = "{}",
+    facts: Annotated[str, typer.Option(metavar="JSON", help="What lookups would answer.")] = "{}",
     subject: Annotated[str | None, typer.Option(metavar="S", help="The token's subject.")] = None,
     group: Annotated[
         list[str] | None, typer.Option(metavar="G", help="A group of the token; repeatable.")
@@ -88,7 +86,6 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Show who would gain and lose what, and which recorded calls would be decided differently."""
-    from emcp_bus.cli.audit import parse_time
     from emcp_bus.cli.policy_reports import show_plan
     from emcp_bus.control.preview.plan import plan_folder
 
@@ -103,7 +100,8 @@ def plan(
 
 def test(
     paths: Annotated[
-        list[Path] | None, typer.Argument(help="Files or folders; by default tests/ in the folder.")
+        list[Path] | None,
+        typer.Argument(metavar="PATH", help="Files or folders; by default tests/ in the folder."),
     ] = None,
     folder: Folder = HERE,
     as_json: AsJson = False,
@@ -126,7 +124,9 @@ def test(
 
 
 def opa_bundle(
-    output: Annotated[Path, typer.Argument(help="The .tar.gz file to write.")],
+    output: Annotated[
+        Path, typer.Argument(metavar="FILE", dir_okay=False, help="The .tar.gz file to write.")
+    ],
     folder: Folder = HERE,
 ) -> None:
     """Write an OPA bundle of the profiles, capabilities and clients, and of policies/*.rego."""

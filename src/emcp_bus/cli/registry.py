@@ -1,7 +1,7 @@
 """`emcp registry`."""
 
 from datetime import UTC, date, datetime, timedelta
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="List capabilities, and move them through their lifecycle in the files.")
 
 Patterns = Annotated[
-    list[str], typer.Argument(metavar="PATTERN...", help="Names, or patterns such as 'sales.*'.")
+    list[str], typer.Argument(metavar="PATTERN", help="Names, or patterns such as 'sales.*'.")
 ]
 
 _COLUMNS = ("name", "version", "kind", "service", "risk_tier", "status", "owner")
@@ -23,21 +23,25 @@ _DEFAULT_NOTICE = timedelta(days=90)
 
 @app.command("list")
 def list_capabilities(
-    patterns: Annotated[list[str] | None, typer.Argument(metavar="[PATTERN]...")] = None,
-    status: Annotated[str | None, typer.Option(help="Only those in this stage.")] = None,
+    patterns: Annotated[
+        list[str] | None, typer.Argument(metavar="PATTERN", help="By default, all.")
+    ] = None,
+    status: Annotated[
+        str | None, typer.Option(metavar="STAGE", help="Only those in it, such as review.")
+    ] = None,
     as_json: AsJson = False,
     folder: Folder = HERE,
 ) -> None:
     """List the capabilities that the files describe."""
-    from typing import get_args
-
     from emcp_bus.config.capabilities import Status
     from emcp_bus.control.lifecycle_edits import readable, select
 
     if status is not None and status not in get_args(Status):
-        raise typer.BadParameter(f"--status is one of {', '.join(get_args(Status))}")
+        raise typer.BadParameter(
+            f"it is one of {', '.join(get_args(Status))}", param_hint="--status"
+        )
     configuration = readable(folder)
-    manifests = select(configuration, patterns or ["*"] * bool(configuration.capabilities))
+    manifests = select(configuration, patterns or list(configuration.capabilities))
     rows = [_summary(m) for m in manifests if status in (None, m.lifecycle.status)]
     if as_json:
         print_json(rows)
@@ -47,8 +51,12 @@ def list_capabilities(
         say("No capabilities." if manifests else "No capabilities yet. See emcp import --help.")
 
 
-@app.command()
-def show(name: str, as_json: AsJson = False, folder: Folder = HERE) -> None:
+@app.command(short_help="Show a capability, who can call it, and its history.")
+def show(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="From `emcp registry list`.")],
+    as_json: AsJson = False,
+    folder: Folder = HERE,
+) -> None:
     """Show a capability: its manifest, what agents read, who can call it, and its history."""
     from emcp_bus.control.editing import block
     from emcp_bus.control.portrait import portrait_of
@@ -80,7 +88,8 @@ def show(name: str, as_json: AsJson = False, folder: Folder = HERE) -> None:
 def publish(
     patterns: Patterns,
     profile: Annotated[
-        list[str] | None, typer.Option(help="Grant them to this profile. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Grant them to this profile. May be repeated."),
     ] = None,
     fact: Annotated[
         list[str] | None,
@@ -97,7 +106,7 @@ def publish(
     facts: dict[str, list[str]] = {}
     for name, _, arguments in (declaration.partition("=") for declaration in fact or ()):
         if not (name and arguments):
-            raise typer.BadParameter("--fact takes FACT=ARG,..., as in path=source,destination")
+            raise typer.BadParameter("write it like path=source,destination", param_hint="--fact")
         facts.setdefault(name, []).extend(argument.strip() for argument in arguments.split(","))
     _show(lifecycle_edits.publish(folder, patterns, profile or (), facts))
 
@@ -120,7 +129,9 @@ def deprecate(
     try:
         day = date.fromisoformat(sunset) if sunset else today + _DEFAULT_NOTICE
     except ValueError:
-        raise typer.BadParameter("--sunset takes a date, such as 2030-12-31") from None
+        raise typer.BadParameter(
+            "write a date, such as 2030-12-31", param_hint="--sunset"
+        ) from None
     outcome = lifecycle_edits.deprecate(folder, patterns, day)
     outcome.notes.append(f"service ends {'at once' if day <= today else f'when {day} begins'}")
     _show(outcome)

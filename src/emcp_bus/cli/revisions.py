@@ -4,8 +4,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from emcp_bus.cli.common import HERE, AsJson, Folder, mute_backend_log, one_line, say, warn
-from emcp_bus.cli.records import print_rows
+from emcp_bus.cli.common import (
+    HERE,
+    AsJson,
+    Folder,
+    mute_backend_log,
+    one_line,
+    print_rows,
+    say,
+    warn,
+)
 from emcp_bus.control.times import utc
 
 if TYPE_CHECKING:

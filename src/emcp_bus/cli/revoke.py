@@ -1,34 +1,29 @@
 """`emcp revoke`, `restore` and `revocations`."""
 
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from emcp_bus.cli.common import HERE, AsJson, Folder, one_line, say, warn
-from emcp_bus.cli.records import print_rows
+from emcp_bus.cli.common import HERE, AsJson, Folder, Reason, one_line, print_rows, say, warn
 from emcp_bus.control.times import utc
 
-
-class Kind(StrEnum):
-    CLIENT = "client"
-    SUBJECT = "subject"
-    TOOL = "tool"
-    TOKEN = "token"
-
-
-What = Annotated[Kind, typer.Argument(help="What NAME is.")]
+Kind = Annotated[
+    Literal["client", "subject", "tool", "token"],
+    typer.Argument(metavar="KIND", help="What NAME is."),
+]
 Name = Annotated[
-    str, typer.Argument(help="The client's id, the subject, the capability's name or the jti.")
+    str,
+    typer.Argument(
+        metavar="NAME", help="The client's id, the subject, the capability's name or the jti."
+    ),
 ]
 Issuer = Annotated[
     str, typer.Option(metavar="NAME", help="Only under this issuer of bus.yaml; by default all.")
 ]
-Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="For the audit log.")]
 
 
 def revoke(
-    kind: What,
+    kind: Kind,
     name: Name,
     folder: Folder = HERE,
     issuer: Issuer = "",
@@ -43,14 +38,14 @@ def revoke(
     from emcp_bus.control.stores import store_of
     from emcp_bus.registry.revocations import Target
 
-    target = Target(kind.value, name, issuer)
+    target = Target(kind, name, issuer)
     with store_of(folder) as store:
         added = control.revoke(store, target, os_user(), reason, force=force)
     say(one_line(f"Revoked {target}." if added else f"The {target} was revoked already."))
 
 
 def restore(
-    kind: What, name: Name, folder: Folder = HERE, issuer: Issuer = "", reason: Reason = None
+    kind: Kind, name: Name, folder: Folder = HERE, issuer: Issuer = "", reason: Reason = None
 ) -> None:
     """Lift a revocation."""
     from emcp_bus.control import revoke as control
@@ -58,7 +53,7 @@ def restore(
     from emcp_bus.control.stores import store_of
     from emcp_bus.registry.revocations import Target
 
-    target = Target(kind.value, name, issuer)
+    target = Target(kind, name, issuer)
     with store_of(folder) as store:
         standing = control.restore(store, target, os_user(), reason)
     say(one_line(f"Restored {target}."))

@@ -12,7 +12,9 @@ from emcp_bus.config.problems import ConfigurationError
 
 
 def init(
-    directory: Annotated[Path | None, typer.Argument(metavar="[DIR]")] = None,
+    directory: Annotated[
+        Path | None, typer.Argument(metavar="DIR", help="By default, as -c.")
+    ] = None,
     folder: Folder = HERE,
 ) -> None:
     """Write a working configuration on the embedded issuer, with one profile and one client."""
@@ -22,7 +24,8 @@ def init(
     for name in write_starter(folder):
         say(f"wrote {folder / name}")
     say("\nNext, put a server of yours behind the bus:")
-    say(f"  cd {shlex.quote(str(folder))}")
+    if folder != HERE:
+        say(f"  cd {shlex.quote(str(folder))}")
     say("  emcp import mcp http://127.0.0.1:3001/mcp --name mine")
     say(f"  emcp registry publish 'mine.*' --profile {PROFILE}")
     say("  emcp serve")
@@ -60,7 +63,9 @@ def check(folder: Folder = HERE, as_json: AsJson = False) -> None:
     say(f"OK: {', '.join(counts)}", color="green")
 
 
-def schemas(directory: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+def schemas(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="Made if need be.")],
+) -> None:
     """Write JSON Schemas of the configuration files, for editors."""
     from emcp_bus.config.schemas import schema_files
 

@@ -13,10 +13,12 @@ def token(
     client: ClientId,
     folder: Folder = HERE,
     subject: Annotated[
-        str | None, typer.Option(help="The person acted for; by default the client itself.")
+        str | None,
+        typer.Option(metavar="S", help="The person acted for; by default the client itself."),
     ] = None,
     group: Annotated[
-        list[str] | None, typer.Option(help="One of the subject's groups; may be repeated.")
+        list[str] | None,
+        typer.Option(metavar="G", help="One of the subject's groups; may be repeated."),
     ] = None,
     lifetime: Annotated[str, typer.Option(metavar="DURATION", help="As in 90s or 15m.")] = "1h",
 ) -> None:

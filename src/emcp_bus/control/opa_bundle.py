@@ -30,8 +30,11 @@ class Bundle:
     def write(self, path: Path) -> None:
         # An OPA that watches the file must never read half of it.
         partial = path.with_name(f".{path.name}.partial")
-        partial.write_bytes(self.archive)
-        partial.replace(path)
+        try:
+            partial.write_bytes(self.archive)
+            partial.replace(path)
+        except OSError as error:
+            raise BusError(f"{path} cannot be written: {error.strerror}") from None
 
 
 def bundle_data(configuration: Configuration) -> dict[str, Any]:
