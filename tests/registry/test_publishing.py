@@ -5,6 +5,7 @@ import pytest
 from emcp_bus.config.problems import ConfigurationError
 from emcp_bus.control.apply import apply_folder
 from emcp_bus.registry.lifecycle import steps_of
+from tests.support.http_stub import http_stub
 from tests.support.operating import ALICE, BOB
 from tests.support.policies import capability, profile
 from tests.support.shop import open_shop, tool, unpinned
@@ -149,3 +150,17 @@ def test_applying_one_folder_many_times_at_once_makes_one_revision(site):
         done = list(pool.map(lambda _: apply_folder(site.folder, site.store, ALICE), range(4)))
     assert sorted(each.changed for each in done) == [False, False, False, True]
     assert len(steps(site)) == 4
+
+
+def test_a_backend_that_refuses_to_list_delays_only_its_own_tools(site):
+    def answer(received):
+        reply = {"result": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}}
+        if received.json["method"] == "tools/list":
+            reply = {"error": {"code": -32603, "message": "warming up"}}
+        return {"jsonrpc": "2.0", "id": received.json["id"], **reply}
+
+    with http_stub(answer) as backend:
+        applied = site.apply([capability(), unpinned("shop.new")], url=backend.url)
+
+    assert applied.waiting == ["shop.new"]
+    assert "warming up" in applied.unreachable["shop"]

@@ -4,6 +4,7 @@ import asyncio
 import ssl
 from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from emcp_bus.config import codec
@@ -18,9 +19,10 @@ from emcp_bus.control.token_diagnosis import diagnose_token
 from emcp_bus.enforcement.follower import SnapshotReader
 from emcp_bus.enforcement.snapshot import Snapshot, compile_snapshot
 from emcp_bus.errors import BusError
-from emcp_bus.fabric.backend import BackendRpcError, Forwarding
+from emcp_bus.fabric.backend import Forwarding
 from emcp_bus.fabric.fabric import Fabric
 from emcp_bus.fabric.http import HttpClient
+from emcp_bus.fabric.offers import open_fabric
 from emcp_bus.identity.caller import Caller
 from emcp_bus.identity.keys import fetch_keys
 from emcp_bus.registry.catalogue import build_catalogue
@@ -49,11 +51,13 @@ async def examine(folder: Path, token: str | None = None) -> list[Finding]:
     about_token, caller = (
         await diagnose_token(token, state.snapshot, state.keyring) if token else ([], None)
     )
-    services, backends = await asyncio.gather(
-        asyncio.gather(*_service_checks(configuration.bus)),
-        _Backends(configuration, caller).check_all(),
-    )
-    return [state.finding, *services, *backends, *about_token]
+    async with open_fabric(configuration.backends.values(), configuration.bus.limits) as fabric:
+        backends = _Backends(configuration, fabric, caller)
+        services, of_backends = await asyncio.gather(
+            asyncio.gather(*_service_checks(configuration.bus)),
+            asyncio.gather(*map(backends.check, configuration.backends.values())),
+        )
+    return [state.finding, *services, *chain(*of_backends), *about_token]
 
 
 def _read_state(folder: Path, configuration: Configuration) -> _State:
@@ -129,23 +133,14 @@ async def _webhook(webhook: Webhook) -> str:
 
 
 class _Backends:
-    def __init__(self, configuration: Configuration, caller: Caller | None) -> None:
+    def __init__(self, configuration: Configuration, fabric: Fabric, caller: Caller | None) -> None:
         self._configuration = configuration
         self._caller = caller
         self._manifests = by_backend(configuration)
-        self._fabric = Fabric()
+        self._fabric = fabric
         self._room = asyncio.Semaphore(_BACKENDS_AT_ONCE)
 
-    async def check_all(self) -> list[Finding]:
-        backends = self._configuration.backends
-        self._fabric.configure(backends, self._configuration.bus.limits)
-        try:
-            found = await asyncio.gather(*map(self._check, backends.values()))
-        finally:
-            await self._fabric.close()
-        return [finding for findings in found for finding in findings]
-
-    async def _check(self, backend: Backend) -> list[Finding]:
+    async def check(self, backend: Backend) -> list[Finding]:
         subject = f"credential {backend.name}"
         caller = self._caller if backend.act_as == "caller" else None
         only_callers = backend.act_as == "caller" and not backend.list_as_bus
@@ -169,10 +164,7 @@ class _Backends:
         return [Finding(subject, "ok", backend.credential_mode), reached] if headers else [reached]
 
     async def _mcp(self, backend: Backend, forwarding: Forwarding) -> str:
-        try:
-            offered = await self._fabric.connection(backend.name).definitions(forwarding)
-        except BackendRpcError as error:
-            raise BusError(f"it refused to list what it offers: {error}") from None
+        offered = await self._fabric.connection(backend.name).definitions(forwarding)
         manifests = self._manifests.get(backend.name, [])
         obstacles = Sighting(manifests, offered, 0).obstacles(self._configuration)
         if causes := [f"{manifest.name}: {cause}" for manifest, cause in obstacles]:

@@ -9,6 +9,7 @@ from emcp_bus.config.problems import Problem, did_you_mean
 from emcp_bus.enforcement.pinning import look_at
 from emcp_bus.errors import BusError
 from emcp_bus.fabric.fabric import Fabric
+from emcp_bus.fabric.offers import open_fabric
 from emcp_bus.registry.drift import Sighting, by_backend
 
 PATIENCE_SECONDS = 10.0
@@ -27,13 +28,9 @@ def ask_backends(
 async def _ask_all(
     configuration: Configuration, grouped: dict[str, list[Manifest]]
 ) -> list[Sighting | str]:
-    fabric = Fabric()
-    backends = {name: configuration.backends[name] for name in grouped}
-    fabric.configure(backends, configuration.bus.limits)
-    try:
+    backends = (configuration.backends[name] for name in grouped)
+    async with open_fabric(backends, configuration.bus.limits) as fabric:
         return await asyncio.gather(*(_ask(fabric, *each) for each in grouped.items()))
-    finally:
-        await fabric.close()
 
 
 async def _ask(fabric: Fabric, backend: str, manifests: list[Manifest]) -> Sighting | str:

@@ -12,6 +12,7 @@ from emcp_bus.enforcement.enforcer import Enforcer
 from emcp_bus.errors import BusError
 from emcp_bus.fabric.backend import BackendRpcError, Forwarding
 from emcp_bus.fabric.fabric import Fabric
+from emcp_bus.fabric.offers import offer_of
 from emcp_bus.registry.drift import Sighting, by_backend, findings, note_sighting
 from emcp_bus.store import generation
 from emcp_bus.store.database import Store
@@ -28,9 +29,7 @@ _BETWEEN_LOOKS = 0.5
 async def look_at(fabric: Fabric, backend: str, manifests: list[Manifest]) -> Sighting:
     """Raises BusError if the backend cannot be asked."""
     asked_at = time.time()
-    forwarding = Forwarding(headers=await fabric.credentials(backend, None))
-    offered = await fabric.connection(backend).definitions(forwarding)
-    return Sighting(manifests, offered, asked_at)
+    return Sighting(manifests, await offer_of(fabric, backend), asked_at)
 
 
 async def watch_definitions(enforcer: Enforcer, first_pass: asyncio.Event | None = None) -> None:

@@ -12,8 +12,8 @@ from emcp_bus.config.configuration import Definition, Definitions
 from emcp_bus.control.importing.importer import Importer, Report
 from emcp_bus.control.importing.proposals import Proposal
 from emcp_bus.errors import BusError
-from emcp_bus.fabric.backend import BackendRpcError, CredentialRejected, Forwarding
-from emcp_bus.fabric.fabric import Fabric
+from emcp_bus.fabric.backend import CredentialRejected
+from emcp_bus.fabric.offers import offer_of, open_fabric
 
 _DESTROYING = {"delete", "destroy", "drop", "erase", "purge", "remove", "truncate", "wipe"}
 _WEIGHTY = {"deploy", "eval", "exec", "execute", "pay", "refund", "shell", "transfer", "withdraw"}
@@ -53,15 +53,8 @@ def take_offer(importer: Importer, backend: Backend, report: Report, trust_hints
 
 
 async def _discover(backend: Backend, limits: RequestLimits) -> Definitions:
-    fabric = Fabric()
-    fabric.configure({backend.name: backend}, limits)
-    try:
-        headers = await fabric.credentials(backend.name, None)
-        return await fabric.connection(backend.name).definitions(Forwarding(headers=headers))
-    except BackendRpcError as error:
-        raise BusError(f"{backend.name} would not list what it offers: {error}") from None
-    finally:
-        await fabric.close()
+    async with open_fabric([backend], limits) as fabric:
+        return await offer_of(fabric, backend.name)
 
 
 def proposals_for(offered: Definitions, trust_hints: bool) -> Iterator[Proposal]:
