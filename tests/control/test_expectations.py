@@ -1,10 +1,9 @@
 from importlib.resources import files
 
 import pytest
-from typer.testing import CliRunner
 
-from emcp_bus.cli import app
 from tests.support import NOWHERE, write_files
+from tests.support.commands import emcp
 from tests.support.policies import capability, files_of, profile
 
 TOOLS = [
@@ -18,9 +17,9 @@ PROFILE = profile(restrictions={"approval_threshold": 10, "max_transaction_value
 
 @pytest.fixture
 def run(tmp_path):
-    def run(table, bus=None):
+    def run(table, bus=None, status=0):
         write_files(tmp_path, files_of(TOOLS, [PROFILE], bus=bus) | {"tests/a.yaml": table})
-        return CliRunner().invoke(app, ["test", "-c", tmp_path])
+        return emcp("test", folder=tmp_path, status=status)
 
     yield run
     assert not (tmp_path / ".state").exists()
@@ -42,8 +41,7 @@ def run(tmp_path):
     ],
 )
 def test_a_true_expectation_passes_and_leaves_no_totals_to_the_next(run, case):
-    done = run(f"- {{client: agent, {case}}}\n" * 2)
-    assert (done.exit_code, done.output.splitlines()[-1]) == (0, "2 passed, 0 failed"), done.output
+    assert run(f"- {{client: agent, {case}}}\n" * 2).splitlines()[-1] == "2 passed, 0 failed"
 
 
 @pytest.mark.parametrize(
@@ -62,22 +60,19 @@ def test_a_true_expectation_passes_and_leaves_no_totals_to_the_next(run, case):
     ],
 )
 def test_a_false_or_empty_expectation_fails_and_says_why(run, case, words):
-    done = run(f"# Cases\n- {{client: agent, {case}}}\n")
-    assert done.exit_code == 1
-    assert words in done.output
-    assert "tests/a.yaml:2" in done.output
+    output = run(f"# Cases\n- {{client: agent, {case}}}\n", status=1)
+    assert words in output
+    assert "tests/a.yaml:2" in output
 
 
 def test_opa_is_not_asked_and_that_is_said(run):
     table = "{client: agent, tool: shop.act, args: {n: 1}, expect: ALLOW}"
-    assert "(not checked: opa)" in run(table, {"opa": {"url": NOWHERE}}).output
+    assert "(not checked: opa)" in run(table, {"opa": {"url": NOWHERE}})
 
 
 def test_no_tests_is_no_success(run):
-    done = run("# Later.\n")
-    assert (done.exit_code, "There are no tests" in done.output) == (1, True)
+    assert "There are no tests" in run("# Later.\n", status=1)
 
 
 def test_the_example_companys_table_passes():
-    done = CliRunner().invoke(app, ["test", "-c", str(files("emcp_bus.demo") / "config")])
-    assert done.exit_code == 0, done.output
+    assert " passed, 0 failed" in emcp("test", folder=files("emcp_bus.demo") / "config")

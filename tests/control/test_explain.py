@@ -2,11 +2,10 @@ import json
 from decimal import Decimal
 
 import pytest
-from typer.testing import CliRunner
 
-from emcp_bus.cli import app
 from emcp_bus.control.preview.blast_radius import blast_radius
 from tests.support import write_files
+from tests.support.commands import emcp
 from tests.support.policies import AGENT, capability, files_of, profile, resource, snapshot_of
 
 PROFILE = """\
@@ -40,9 +39,8 @@ def explain(tmp_path):
     write_files(tmp_path, files_of(tools) | {"profiles/all.yaml": PROFILE})
 
     def run(*options, client="agent", exit_code=0):
-        done = CliRunner().invoke(app, ["explain", "-c", tmp_path, "--client", client, *options])
-        assert done.exit_code == exit_code, done.output
-        return json.loads(done.stdout) if "--json" in options else done.output
+        output = emcp("explain", "--client", client, *options, folder=tmp_path, status=exit_code)
+        return json.loads(output) if "--json" in options else output
 
     yield run
     assert not (tmp_path / ".state").exists()

@@ -1,12 +1,11 @@
 import json
 
 import pytest
-from typer.testing import CliRunner
 
-from emcp_bus.cli import app
 from emcp_bus.config.loader import load_files
 from emcp_bus.control.preview.plan import plan_between
 from tests.support import NOWHERE, write_files
+from tests.support.commands import emcp
 from tests.support.policies import capability, files_of, profile, resource
 
 FACTS = {"amount": "a", "region": "r", "path": "p", "customer_classification": "c"}
@@ -242,11 +241,11 @@ def test_a_client_that_leaves_the_star_client_gains_totals_of_its_own():
 
 @pytest.fixture
 def plan(tmp_path):
-    def run(old, new, *options):
+    def run(old, new, *options, status=0):
         write_files(tmp_path / "old", files_of(**old))
         write_files(tmp_path / "new", files_of(**new))
         folders = ["-c", tmp_path / "new", "--against", tmp_path / "old"]
-        return CliRunner().invoke(app, ["plan", *folders, *options])
+        return emcp("plan", *folders, *options, status=status)
 
     yield run
     assert not list(tmp_path.rglob(".state"))
@@ -254,25 +253,23 @@ def plan(tmp_path):
 
 def test_widening_comes_first_and_fails_a_pull_request_only_if_asked(plan):
     old, new = (with_profile({"allowed_tools": [name]}) for name in ("shop.act", "shop.other"))
-    done = plan(old, new)
-    assert done.exit_code == 0
-    assert done.output.index("gains shop.other (R2") < done.output.index("loses shop.act (R2")
-    assert "for agent" in done.output
-    assert plan(old, new, "--fail-on-widening").exit_code == 1
-    assert plan(with_profile({}), old, "--fail-on-widening").exit_code == 0
-    assert "no changes" in plan(old, old).output
+    output = plan(old, new)
+    assert output.index("gains shop.other (R2") < output.index("loses shop.act (R2")
+    assert "for agent" in output
+    plan(old, new, "--fail-on-widening", status=1)
+    plan(with_profile({}), old, "--fail-on-widening", status=0)
+    assert "no changes" in plan(old, old)
 
 
 def test_a_plan_says_what_apply_would_refuse(plan):
-    done = plan(with_tool({}), with_tool({"risk_tier": "R3", "approval": {"required": True}}))
-    assert done.exit_code == 1
-    assert "Give it a new version." in done.output
+    riskier = with_tool({"risk_tier": "R3", "approval": {"required": True}})
+    assert "Give it a new version." in plan(with_tool({}), riskier, status=1)
 
 
 def test_before_the_first_apply_everything_is_a_gain(tmp_path):
-    write_files(tmp_path, files_of([TOOL]))
-    done = CliRunner().invoke(app, ["plan", "-c", tmp_path])
-    assert "gains shop.act" in done.output
+    output = emcp("plan", folder=write_files(tmp_path, files_of([TOOL])))
+    assert "gains shop.act" in output
+    assert "definitions of shop added  (definitions/shop.json)" in output
     assert not (tmp_path / ".state").exists()
 
 
@@ -280,10 +277,14 @@ def test_relative_paths_are_no_change_between_two_copies_of_a_folder(tmp_path):
     backend = {"backends/all.yaml": {"name": "shop", "command": ["./bin/server"]}}
     for name in ("old", "new"):
         write_files(tmp_path / name, files_of([TOOL]) | backend)
-    done = CliRunner().invoke(app, ["plan", "-c", tmp_path / "new", "--against", tmp_path / "old"])
-    assert "no changes" in done.output
+    assert "no changes" in emcp("plan", "--against", tmp_path / "old", folder=tmp_path / "new")
 
 
 def test_a_changed_limit_is_shown_with_what_replaces_it(plan):
     old, new = (with_profile({"limits": [CALLS | {"calls": calls}]}) for calls in (60, 90))
-    assert "60 calls per 1m no longer holds; now 90 calls per 1m" in plan(old, new).output
+    assert "60 calls per 1m no longer holds; now 90 calls per 1m" in plan(old, new)
+
+
+def test_a_default_duration_is_shown_as_a_duration(plan):
+    longer = with_profile({"credential_policy": {"max_token_lifetime": "3h"}})
+    assert "max_token_lifetime: 2h -> 3h" in plan(with_profile({}), longer)

@@ -56,5 +56,5 @@ class Profile(Model):
 
     @property
     def max_token_lifetime(self) -> float:
-        default = 2 * 3600 if self.risk_ceiling >= "R3" else 24 * 3600
+        default = 2 * 3600.0 if self.risk_ceiling >= "R3" else 24 * 3600.0
         return self.credential_policy.max_token_lifetime or default

@@ -252,7 +252,7 @@ def _edits(old: Configuration, new: Configuration) -> Iterator[Change]:
         ("capability", "capabilities", old.capabilities, new.capabilities),
         ("profile", "profiles", old.profiles, new.profiles),
         ("client", "clients", old.clients, new.clients),
-        ("definitions of", "backends", old.definitions, new.definitions),
+        ("definitions of", "definitions", old.definitions, new.definitions),
     ]
     if old.bus != new.bus:
         yield Change("changes", "bus.yaml", _edit(old.bus, new.bus))

@@ -1,7 +1,7 @@
 """Runs the operator's table of calls and expected decisions, offline."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC
 from pathlib import Path
@@ -43,11 +43,14 @@ class Trial:
     not_checked: list[str]
 
 
-def read_expectations(folder: Path, paths: Iterable[Path] = ()) -> list[tuple[Expectation, str]]:
+def read_expectations(folder: Path, paths: Sequence[Path] = ()) -> list[tuple[Expectation, str]]:
     """From those files and folders, or else from tests/. Each comes with its "file:line"."""
-    files = [file for path in paths for file in (files_under(path) if path.is_dir() else [path])]
-    named = [(file, str(file)) for file in files]
-    if not paths:
+    if paths:
+        files = (
+            file for path in paths for file in (files_under(path) if path.is_dir() else [path])
+        )
+        named = [(file, str(file)) for file in files]
+    else:
         named = [(file, str(file.relative_to(folder))) for file in files_under(folder / "tests")]
     found, problems = [], []
     for file, name in named:
