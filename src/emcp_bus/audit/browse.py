@@ -11,6 +11,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, or_, select
 
 from emcp_bus.audit import blocks
+from emcp_bus.audit.batches import MOST_CHARACTERS, STREAMED
 from emcp_bus.audit.events import event, fields_in
 from emcp_bus.audit.search import Filter, Found
 from emcp_bus.store.database import Store
@@ -18,8 +19,6 @@ from emcp_bus.store.tables import audit_events
 from emcp_bus.wire.json import decode, encode
 
 PATIENCE = 0.1
-PAGE_CHARACTERS = 4_000_000
-"""A client can report events of a megabyte each."""
 _INDEX_ROWS_AT_ONCE = 256
 _event = audit_events.c
 
@@ -61,10 +60,10 @@ def browse(
     query = select(_event.at, _event.id, _event.body).where(blocks.IN_BLOCK, *wanted.conditions())
     query = query.order_by(_event.id.desc()).limit(None if wanted.facts else size + 1)
     events: list[Found] = []
-    room = PAGE_CHARACTERS
+    room = MOST_CHARACTERS
     with store.read() as db:
         for low, high in _ranges(db, wanted, before):
-            with db.execute(query, {"low": low, "high": high}) as rows:
+            with db.execute(query, {"low": low, "high": high}, execution_options=STREAMED) as rows:
                 for found in (Found._make(row) for row in rows if wanted.accepts(row.body)):
                     if len(events) == size or room <= 0:
                         return Page(events, events[-1].id)

@@ -6,12 +6,16 @@ on its way. The cursor remembers such gaps until every transaction that could fi
 
 import time
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from msgspec import Struct
 from sqlalchemy import BigInteger, Connection, Text, func, or_, select
 
+from emcp_bus.audit.batches import take_batch
 from emcp_bus.audit.search import Filter
 from emcp_bus.store.tables import audit_events
+
+T = TypeVar("T")
 
 BATCH = 2000
 _GAPS_IN_A_QUERY = 200
@@ -54,6 +58,14 @@ def read_on(
     oldest_running = _oldest_running(db) if cursor.gaps else 0
     late = sorted(_ids_in(db, cursor.gaps))
     fresh = db.scalars(select(_id).where(_id > cursor.last).order_by(_id).limit(BATCH)).all()
+    wanted = wanted or Filter()
+    query = select(_id, audit_events.c.body).where(*wanted.conditions()).order_by(_id)
+    rows = [row for ids in _parts(late, BATCH) for row in db.execute(query.where(_id.in_(ids)))]
+    if fresh:
+        batch, is_cut = take_batch(db, query.where(_id.in_(fresh)))
+        rows += batch
+        if is_cut:
+            fresh = fresh[: fresh.index(batch[-1].id) + 1]
     gaps = [
         Gap(first, last, gap.noticed_at, gap.horizon)
         for gap in cursor.gaps
@@ -61,20 +73,18 @@ def read_on(
         for first, last in _missing(gap.first, gap.last, late)
     ]
     gaps += _new_gaps(db, cursor.last, fresh)
-    bodies = list(_bodies(db, [*late, *fresh], wanted or Filter()))
+    bodies = [body for _, body in rows if wanted.accepts(body)]
     return bodies, Cursor(fresh[-1] if fresh else cursor.last, tuple(gaps))
 
 
 def _ids_in(db: Connection, gaps: Sequence[Gap]) -> Iterator[int]:
-    for start in range(0, len(gaps), _GAPS_IN_A_QUERY):
-        ranges = (_id.between(gap.first, gap.last) for gap in gaps[start:][:_GAPS_IN_A_QUERY])
+    for part in _parts(gaps, _GAPS_IN_A_QUERY):
+        ranges = (_id.between(gap.first, gap.last) for gap in part)
         yield from db.scalars(select(_id).where(or_(*ranges)))
 
 
-def _bodies(db: Connection, ids: list[int], wanted: Filter) -> Iterator[str]:
-    query = select(audit_events.c.body).where(*wanted.conditions()).order_by(_id)
-    for start in range(0, len(ids), BATCH):
-        yield from filter(wanted.accepts, db.scalars(query.where(_id.in_(ids[start:][:BATCH]))))
+def _parts(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def _new_gaps(db: Connection, after: int, seen: Sequence[int]) -> list[Gap]:

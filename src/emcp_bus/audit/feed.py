@@ -6,7 +6,8 @@ from pathlib import Path
 import msgspec
 from sqlalchemy import Connection
 
-from emcp_bus.audit.cursor import Cursor, read_on
+from emcp_bus.audit.batches import MOST_CHARACTERS
+from emcp_bus.audit.cursor import BATCH, Cursor, read_on
 from emcp_bus.store.database import Store
 from emcp_bus.store.marks import read_mark, write_mark
 
@@ -18,7 +19,18 @@ def read_cursor(db: Connection) -> Cursor:
 
 
 def feed_once(store: Store, path: Path) -> int:
-    """Append the next batch, and say how large it was. A crash repeats lines, and loses none."""
+    """Append the next events, and say how many: fewer than BATCH once it has caught up."""
+    count = 0
+    while count < BATCH:
+        sizes = list(map(len, _feed_batch(store, path)))
+        count += len(sizes)
+        if sum(sizes) < MOST_CHARACTERS:
+            break
+    return count
+
+
+def _feed_batch(store: Store, path: Path) -> list[str]:
+    """A crash repeats lines, and loses none."""
     with store.read() as db:
         cursor = read_cursor(db)
         bodies, moved = read_on(db, cursor)
@@ -27,7 +39,7 @@ def feed_once(store: Store, path: Path) -> int:
     if moved != cursor:
         with store.write() as db:
             write_mark(db, _CURSOR, msgspec.json.encode(moved).decode())
-    return len(bodies)
+    return bodies
 
 
 def _append(path: Path, lines: bytes) -> None:

@@ -17,6 +17,7 @@ from emcp_bus.store.tables import audit_events, audit_figures
 
 MINUTE, HALF_HOUR, FOUR_HOURS, DAY = GRAINS = 60, 1800, 4 * 3600, 86400
 SLOTS_KEPT = 64
+OUTCOMES = ("tool_call_completed", "tool_call_failed", "tool_call_unknown")
 ALARMS = (
     "bypass_attempt_detected",
     "tool_call_unknown",
@@ -31,7 +32,6 @@ _DECISIONS = {
     "tool_call_require_approval": "held",
     "tool_call_denied": "denied",
 }
-_OUTCOMES = ("tool_call_completed", "tool_call_failed", "tool_call_unknown")
 _MAY_HAVE_MOVED = ("completed", "withheld", "unknown", "cancelled")
 _BUSY = 100
 """From this many outcomes a minute, latency is read from a sample of them."""
@@ -42,7 +42,7 @@ _event, _stored = audit_events.c, audit_figures.c
 _TELLING = select(_event.id, _event.at, _event.body).where(
     IN_BLOCK,
     or_(
-        _event.event_type.in_(_OUTCOMES)
+        _event.event_type.in_(OUTCOMES)
         # Of `"amount":`, without the first letters, which are common and would slow LIKE down.
         & or_(_event.id % bindparam("stride") == 0, _event.body.contains('mount":')),
         _event.event_type == "requests_refused",
@@ -118,7 +118,7 @@ def count_block(db: Connection, block: int, groups: list[Group], minutes: Slots)
             _decided(minutes[minute * MINUTE], decision, reason, events)
         elif event_type in ALARMS:
             _count(minutes[minute * MINUTE].alarms, event_type, events)
-    outcomes = sum(group.events for group in groups if group.event_type in _OUTCOMES)
+    outcomes = sum(group.events for group in groups if group.event_type in OUTCOMES)
     is_busy = outcomes > _BUSY * len({group.minute for group in groups})
     _read_payloads(db, block, _STRIDE if is_busy else 1, minutes)
 

@@ -3,16 +3,15 @@
 import time
 from typing import Any
 
-import msgspec
 from sqlalchemy import Connection, exists, select, update
 
 from emcp_bus.audit.chain import record
 from emcp_bus.audit.events import Event, event, fields_in
+from emcp_bus.audit.figures import OUTCOMES
 from emcp_bus.store.database import Store
 from emcp_bus.store.tables import audit_chains, audit_events
 
 SILENCE_SECONDS = 10.0
-_OUTCOMES = ("tool_call_completed", "tool_call_failed", "tool_call_unknown")
 _NOT_INHERITED = ("event_id", "event_type", "category", "timestamp", "payload")
 _CLOCK_SLACK = 5.0
 
@@ -61,7 +60,7 @@ def _without_outcome(db: Connection, chain: str, settled_before: float) -> list[
     allowed, outcome = audit_events, audit_events.alias("outcome")
     has_outcome = exists().where(
         outcome.c.policy_decision_id == allowed.c.policy_decision_id,
-        outcome.c.event_type.in_(_OUTCOMES),
+        outcome.c.event_type.in_(OUTCOMES),
     )
     query = select(allowed.c.body).where(
         allowed.c.at >= settled_before - _CLOCK_SLACK,
@@ -78,5 +77,5 @@ def _unknown(allowed: dict[str, Any]) -> Event:
         "status": "unknown",
         "detail": "The worker stopped before it recorded an outcome. The call may have run.",
     }
-    names = {field.name for field in msgspec.structs.fields(Event)}.difference(_NOT_INHERITED)
+    names = set(Event.__struct_fields__).difference(_NOT_INHERITED)
     return event("tool_call_unknown", payload=payload, **{name: allowed[name] for name in names})

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, func, select, update
 
+from emcp_bus.audit.batches import take_batch
 from emcp_bus.audit.chain import Chain
 from emcp_bus.audit.events import event
 from emcp_bus.audit.feed import read_cursor
@@ -70,7 +71,7 @@ class _Run:
     def _verify_batch(self, start: int, end: int) -> tuple[list[int], set[str], int]:
         ids, chains = [], set()
         with self._store.read() as db:
-            rows = db.execute(ROWS.where(_id > start, _id <= end).limit(_BATCH)).all()
+            rows, _ = take_batch(db, ROWS.where(_id > start, _id <= end).limit(_BATCH))
             for row in rows:
                 is_young = isinstance(row.at, float) and row.at >= self._before
                 if is_young or row.chain in self._young:

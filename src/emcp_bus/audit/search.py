@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import ColumnElement, or_, select
 
+from emcp_bus.audit.batches import take_batch
 from emcp_bus.audit.chain import searchable
 from emcp_bus.store.database import Store
 from emcp_bus.store.tables import audit_events
 from emcp_bus.wire.json import encode
 
 _PAGE = 2000
+_LIKE_ESCAPES = str.maketrans({"%": "/%", "_": "/_", "/": "//"})
 _column = audit_events.c
 
 
@@ -68,7 +70,7 @@ class Filter:
         yield from _equal(_column.subject, self.subject)
         yield from _equal(_column.reason, self.reason)
         if self.tool and "*" in self.tool:
-            escaped = (searchable(self.tool) or "").translate({37: "/%", 95: "/_", 47: "//"})
+            escaped = (searchable(self.tool) or "").translate(_LIKE_ESCAPES)
             yield _column.tool.like(escaped.replace("*", "%"), escape="/")
         else:
             yield from _equal(_column.tool, self.tool)
@@ -110,17 +112,16 @@ def pages(
     *,
     newest_first: bool = False,
     size: int = _PAGE,
-    after: tuple[float, int] | None = None,
 ) -> Iterator[list[Found]]:
-    """`after` is the time and id of the last event that the reader has seen."""
+    after = None
     order = (_column.at.desc(), _column.id.desc()) if newest_first else (_column.at, _column.id)
     query = select(_column.at, _column.id, _column.body).order_by(*order).limit(size)
     while True:
         with store.read() as db:
-            rows = db.execute(query.where(*_beyond(after, wanted, newest_first))).all()
+            rows, is_cut = take_batch(db, query.where(*_beyond(after, wanted, newest_first)))
         if page := [Found._make(row) for row in rows if wanted.accepts(row[2])]:
             yield page
-        if len(rows) < size:
+        if len(rows) < size and not is_cut:
             return
         after = rows[-1].at, rows[-1].id
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection
 
+from emcp_bus.audit.batches import STREAMED
 from emcp_bus.audit.checkpoints import Checkpoint, Head
 from emcp_bus.audit.walk import ROWS, Fault, Walk
 from emcp_bus.store.database import Store
@@ -28,7 +29,7 @@ def verify_log(store: Store, earlier: Checkpoint | None = None) -> Report:
     with _one_moment(store) as db:
         walk.meet_chains(db)
         pruned = sum(position.sequence for position in walk.positions.values())
-        for row in db.execute(ROWS.execution_options(yield_per=2000)):
+        for row in db.execute(ROWS, execution_options=STREAMED):
             count += 1
             if walk.step(db, row) and heads:
                 head = heads.get(row.chain)

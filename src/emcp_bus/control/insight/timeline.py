@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from emcp_bus.audit.browse import PAGE_CHARACTERS, Page, TextFilter, browse
+from emcp_bus.audit.batches import MOST_CHARACTERS
+from emcp_bus.audit.browse import Page, TextFilter, browse
 from emcp_bus.audit.search import Filter, Found
 from emcp_bus.control.insight.paging import NotFound
 from emcp_bus.store.database import Store
@@ -47,7 +48,7 @@ def timeline(store: Store, decision: str, approvals_last: float) -> Timeline:
 
 
 def _is_full(found: Collection[Found]) -> bool:
-    return len(found) >= _MOST_EVENTS or sum(len(each.body) for each in found) >= PAGE_CHARACTERS
+    return len(found) >= _MOST_EVENTS or sum(len(each.body) for each in found) >= MOST_CHARACTERS
 
 
 def _leads(event: Event, at: float, reach: float) -> Iterator[tuple[object, Filter]]:
