@@ -13,9 +13,11 @@ from starlette.responses import Response
 
 from emcp_bus.agent_runtime import GatewayClient
 from emcp_bus.demo.company import Company
+from emcp_bus.errors import BusError
 from emcp_bus.telemetry.metrics import metrics
 from emcp_bus.telemetry.span_export import CountingProcessor
-from tests.support import Process, free_port
+from emcp_bus.telemetry.tracing import start_tracing
+from tests.support import NOWHERE, Process, free_port
 from tests.support.example_agents import agent_tokens
 from tests.support.folders import replace_in
 from tests.support.http_stub import http_stub
@@ -150,6 +152,13 @@ def test_a_rest_backend_gets_the_context_as_a_header(bus, jaeger):
     (span,) = of_the_bus(jaeger.trace(trace_id, until=lambda spans: len(spans) == 2), "client")
     sent = bus.shipping.received[-1].headers["traceparent"]
     assert sent.startswith(f"00-{trace_id}-{span['id']}-")
+
+
+def test_a_setting_that_the_sdk_refuses_is_named(monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", NOWHERE)
+    monkeypatch.setenv("OTEL_BSP_MAX_QUEUE_SIZE", "100")
+    with pytest.raises(BusError, match="max_queue_size"):
+        start_tracing("misconfigured")
 
 
 def test_every_span_is_either_exported_or_counted_as_dropped(monkeypatch):

@@ -8,6 +8,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
 
 from emcp_bus.telemetry.metrics import metrics
+from emcp_bus.telemetry.span_encoding import export_request
 
 _QUEUE_SIZE = 8192
 
@@ -17,13 +18,14 @@ class _CountingExporter(OTLPSpanExporter):
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         self.taken += len(spans)
-        result = SpanExportResult.FAILURE
+        is_sent = False
         try:
-            result = super().export(spans)
+            # The SDK has no public way to send what is encoded already.
+            is_sent = self._client.export(export_request(spans)).success
         finally:
-            if result is SpanExportResult.FAILURE:
+            if not is_sent:
                 metrics.spans_dropped["export_failed"] += len(spans)
-        return result
+        return SpanExportResult.SUCCESS if is_sent else SpanExportResult.FAILURE
 
 
 class CountingProcessor(BatchSpanProcessor):

@@ -6,6 +6,8 @@ import threading
 from functools import cache
 from typing import TYPE_CHECKING
 
+from emcp_bus.errors import BusError
+
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
 
@@ -42,8 +44,11 @@ def start_tracing(service_name: str) -> "TracerProvider | None":
     from emcp_bus.telemetry.span_export import CountingProcessor
 
     resource = Resource.create({"service.name": service_name})
-    provider = TracerProvider(resource=resource.merge(OTELResourceDetector().detect()))
-    provider.add_span_processor(CountingProcessor())
+    try:
+        provider = TracerProvider(resource=resource.merge(OTELResourceDetector().detect()))
+        provider.add_span_processor(CountingProcessor())
+    except ValueError as error:
+        raise BusError(f"Tracing cannot start: {error}", "Check the OTEL_ variables.") from None
     trace.set_tracer_provider(provider)
     return provider
 
