@@ -83,12 +83,14 @@ class Events:
 AnswerBody = Annotated[Answer, Depends(body_of(Answer))]
 
 
-@router.get("/me", **described(Me))
+@router.get("/me")
+@described(Me)
 def me(who: Who) -> Json:
     return Json(Me(str(who.actor), who.role))
 
 
-@router.get("/approvals", **described(Part[inbox.Held]))
+@router.get("/approvals")
+@described(Part[inbox.Held])
 def list_approvals(
     store: TheStore, who: Who, shelf: inbox.Shelf = "pending", offset: Offset = 0, limit: Limit = 50
 ) -> Json:
@@ -96,29 +98,34 @@ def list_approvals(
     return Json(inbox.inbox(store, who, shelf, offset, limit))
 
 
-@router.get("/approvals/{approval_id}", **described(inbox.Held))
+@router.get("/approvals/{approval_id}")
+@described(inbox.Held)
 def get_approval(store: TheStore, who: Who, approval_id: str) -> Json:
     return Json(inbox.held_call(store, who, approval_id))
 
 
-@router.post("/approvals/{approval_id}/grant", **described(Approval, Answer))
+@router.post("/approvals/{approval_id}/grant")
+@described(Approval, Answer)
 def grant(store: TheStore, who: Who, approval_id: str, body: AnswerBody) -> Json:
     """For approvers. The status stays `pending` while a second one is needed."""
     return Json(inbox.answer(store, who, approval_id, body.reason, granted=True))
 
 
-@router.post("/approvals/{approval_id}/deny", **described(Approval, Answer))
+@router.post("/approvals/{approval_id}/deny")
+@described(Approval, Answer)
 def deny(store: TheStore, who: Who, approval_id: str, body: AnswerBody) -> Json:
     """For approvers."""
     return Json(inbox.answer(store, who, approval_id, body.reason, granted=False))
 
 
-@router.get("/revocations", **described(list[Revoked]))
+@router.get("/revocations")
+@described(list[Revoked])
 def list_revocations(store: TheStore) -> Json:
     return Json([Revoked(*r.target, r.at, r.actor, r.reason) for r in access.revocations(store)])
 
 
-@router.post("/revocations", **described(Changed, Revoking))
+@router.post("/revocations")
+@described(Changed, Revoking)
 def revoke(
     store: TheStore, who: Who, body: Annotated[Revoking, Depends(body_of(Revoking))]
 ) -> Json:
@@ -128,7 +135,8 @@ def revoke(
     return Json(Changed(added))
 
 
-@router.post("/revocations/lift", **described(Changed, Cutoff))
+@router.post("/revocations/lift")
+@described(Changed, Cutoff)
 def restore(store: TheStore, who: Who, body: Annotated[Cutoff, Depends(body_of(Cutoff))]) -> Json:
     """For admins."""
     who.require("admin")
@@ -136,7 +144,8 @@ def restore(store: TheStore, who: Who, body: Annotated[Cutoff, Depends(body_of(C
     return Json(Changed(True))
 
 
-@router.get("/catalogue", **described(Part[catalogue.Listing]))
+@router.get("/catalogue")
+@described(Part[catalogue.Listing])
 def list_capabilities(
     store: TheStore,
     snapshot: InForce,
@@ -148,24 +157,28 @@ def list_capabilities(
     return Json(catalogue.catalogue(store, snapshot, q, status, offset, limit))
 
 
-@router.get("/catalogue/{name}", **described(catalogue.Entry))
+@router.get("/catalogue/{name}")
+@described(catalogue.Entry)
 def get_capability(store: TheStore, snapshot: InForce, name: str) -> Json:
     entry = catalogue.entry(store, snapshot, name)
     return Json(vars(entry) | {"manifest": entry.manifest.model_dump(mode="json")})
 
 
-@router.get("/clients", **described(Part[access.Registration]))
+@router.get("/clients")
+@described(Part[access.Registration])
 def list_clients(snapshot: InForce, q: Words = "", offset: Offset = 0, limit: Limit = 50) -> Json:
     return Json(access.clients(snapshot, q, offset, limit))
 
 
-@router.get("/clients/{client_id:path}", **described(BlastRadius))
+@router.get("/clients/{client_id:path}")
+@described(BlastRadius)
 def get_blast_radius(snapshot: InForce, client_id: str, issuer: str | None = None) -> Json:
     """The most that the client can do."""
     return Json(access.radius_of(snapshot, client_id, issuer))
 
 
-@router.post("/explain", **described(dict[str, Any], Question))
+@router.post("/explain")
+@described(dict[str, Any], Question)
 def explain(
     store: TheStore, snapshot: InForce, body: Annotated[Question, Depends(body_of(Question))]
 ) -> Json:
@@ -173,7 +186,8 @@ def explain(
     return Json(queries.explain(store, snapshot, body).as_json())
 
 
-@router.get("/audit", **described(Events))
+@router.get("/audit")
+@described(Events)
 def search_audit(store: TheStore, query: Annotated[AuditQuery, Query()]) -> Json:
     """The newest first."""
     page = browse(store, query.as_filter(), query.limit, query.before)
@@ -196,7 +210,8 @@ def download(store: Store, who: Operator, form: export.Format, query: AuditQuery
     )
 
 
-@router.get("/decisions/{decision:path}", **described(Timeline))
+@router.get("/decisions/{decision:path}")
+@described(Timeline)
 def get_timeline(store: TheStore, snapshot: InForce, decision: str) -> Json:
     """By a `decision_id` or a `policy_decision_id`."""
     return Json(timeline(store, decision, snapshot.configuration.bus.approvals.expires_after))

@@ -10,7 +10,6 @@ from emcp_bus.admin.failures import FORESEEN, failure_of
 from emcp_bus.admin.guard import Guard
 from emcp_bus.admin.plane import Plane
 from emcp_bus.console import site
-from emcp_bus.telemetry import exposition
 
 
 def build_app(plane: Plane) -> FastAPI:
@@ -38,6 +37,8 @@ def build_app(plane: Plane) -> FastAPI:
 
 async def _metrics() -> Response:
     """Not on the pages' threads, all of which may be waiting for a store that hangs."""
+    from emcp_bus.telemetry import exposition  # The first page need not wait for it to load.
+
     return Response(await asyncio.to_thread(exposition.render), media_type=exposition.CONTENT_TYPE)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,9 +13,10 @@ from emcp_bus.errors import BusError
 from emcp_bus.wire.json import decode, encode
 
 M = TypeVar("M", bound=BaseModel)
+F = TypeVar("F", bound=Callable[..., Any])
 
 _MEDIA_TYPE = "application/json"
-_components: dict[str, Any] = {}
+_types: dict[str, tuple[Any, type[BaseModel] | None]] = {}
 
 
 @dataclass(frozen=True)
@@ -47,29 +49,43 @@ def body_of(model: type[M]) -> Callable[[Request], Awaitable[M]]:
     return read
 
 
-def described(gives: Any, takes: type[BaseModel] | None = None) -> dict[str, Any]:
-    """A route's options, for its OpenAPI description."""
-    extra = {"requestBody": _content(takes.model_json_schema())} if takes else None
-    responses = {200: _reply(gives, "Done."), "4XX": _reply(Refusal, "Refused.")}
-    return {"responses": responses, "openapi_extra": extra}
+def described(gives: Any, takes: type[BaseModel] | None = None) -> Callable[[F], F]:
+    """Notes a route's types. Their schemas are made when the OpenAPI document is asked for."""
+
+    def note(endpoint: F) -> F:
+        _types[endpoint.__name__] = gives, takes
+        return endpoint
+
+    return note
 
 
 def describe_replies(app: FastAPI) -> None:
     generate = app.openapi
 
-    def with_components() -> dict[str, Any]:
+    @cache
+    def completed() -> dict[str, Any]:
         document = generate()
-        document["components"].setdefault("schemas", {}).update(_components)
+        schemas = document["components"].setdefault("schemas", {})
+        for operation in (each for path in document["paths"].values() for each in path.values()):
+            replies = operation["responses"]
+            replies.pop("422", None)  # FastAPI's own, which is never given.
+            replies["4XX"] = _reply(Refusal, "Refused.", schemas)
+            gives, takes = _types.get(operation["operationId"], (None, None))
+            if gives:
+                replies["200"] = _reply(gives, "Done.", schemas)
+            if takes:
+                operation["requestBody"] = _content(takes.model_json_schema())
+        del schemas["HTTPValidationError"], schemas["ValidationError"]
         return document
 
-    app.openapi = with_components  # type: ignore[method-assign]
+    app.openapi = completed  # type: ignore[method-assign]
 
 
-def _reply(kind: Any, description: str) -> dict[str, Any]:
+def _reply(kind: Any, description: str, schemas: dict[str, Any]) -> dict[str, Any]:
     (schema,), components = msgspec.json.schema_components(
         [kind], ref_template="#/components/schemas/{name}", schema_hook=lambda _: {"type": "object"}
     )
-    _components.update(components)
+    schemas.update(components)
     return {"description": description, **_content(schema)}
 
 

@@ -97,5 +97,4 @@ FILTERS: dict[str, Callable[..., object]] = {
     "moment": moment,
     "seconds": seconds,
     "milliseconds": milliseconds,
-    "compact": compact,
 }

@@ -1,7 +1,6 @@
 """From a template to a page, in which whatever others wrote stays text."""
 
 import hashlib
-import mimetypes
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,23 +16,29 @@ from emcp_bus.console import formats, words
 from emcp_bus.console.cookies import form_token
 from emcp_bus.control.insight.inbox import count_pending
 from emcp_bus.control.preview.access import listed
-from emcp_bus.control.visible import visible_text
 from emcp_bus.wire.json import decode
+from emcp_bus.wire.visible import visible_text
+
+_MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
 class Asset(NamedTuple):
     content: bytes
-    media_type: str | None
+    media_type: str
     url: str
 
 
 def _asset(path: Path) -> Asset:
     content = path.read_bytes()
     url = f"/static/{path.name}?v={hashlib.sha256(content).hexdigest()[:12]}"
-    return Asset(content, mimetypes.guess_type(path)[0], url)
+    return Asset(content, _MEDIA_TYPES[path.suffix], url)
 
 
-ASSETS = {path.name: _asset(path) for path in Path(__file__).with_name("static").iterdir()}
+ASSETS = {
+    path.name: _asset(path)
+    for path in Path(__file__).with_name("static").iterdir()
+    if path.suffix in _MEDIA_TYPES
+}
 
 
 def link(path: str, *given: Any, **changes: object) -> Markup:

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from authlib.oauth2.rfc7636 import create_s256_code_challenge
 from msgspec import Struct
 from yarl import URL
 
@@ -37,6 +36,8 @@ class CodeFlow:
 
     async def begin(self, redirect_uri: str) -> tuple[str, Attempt]:
         """Where to send the browser."""
+        from authlib.oauth2.rfc7636 import create_s256_code_challenge  # Slow to load.
+
         attempt = Attempt(secrets.token_urlsafe(24), secrets.token_urlsafe(48), redirect_uri)
         query = self._settings.parameters | {
             "response_type": "code",

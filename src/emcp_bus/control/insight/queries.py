@@ -27,25 +27,19 @@ Label = Annotated[str, Field(max_length=100, pattern=r"^[^\x00]*$")]
 class AuditQuery(BaseModel):
     """An event must meet all that is not empty."""
 
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid")
 
-    q: Words = ""
-    """Text anywhere in the event."""
+    q: Words = Field("", description="Text anywhere in the event.")
     client: Words = ""
     subject: Words = ""
-    tool: Words = ""
-    """A name, or a pattern with `*`."""
+    tool: Words = Field("", description="A name, or a pattern with `*`.")
     type: Label = ""
     reason: Label = ""
-    decision: Words = ""
-    """A `decision_id` or a `policy_decision_id`."""
-    fact: Words = ""
-    """NAME=VALUE."""
-    since: Words = ""
-    """An ISO time, or an age such as 2h."""
+    decision: Words = Field("", description="A `decision_id` or a `policy_decision_id`.")
+    fact: Words = Field("", description="NAME=VALUE.")
+    since: Words = Field("", description="An ISO time, or an age such as 2h.")
     until: Words = ""
-    before: Annotated[int, Field(ge=1, lt=2**63)] | None = None
-    """The `next` of the previous page."""
+    before: int | None = Field(None, ge=1, lt=2**63, description="The `next` of the previous page.")
     limit: Annotated[int, Field(ge=1, le=1000)] = 50
 
     def as_filter(self) -> TextFilter:
