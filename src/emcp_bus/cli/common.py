@@ -102,6 +102,11 @@ def print_rows(
         say(if_none)
 
 
+def print_diff(lines: Iterable[str]) -> None:
+    for line in lines:
+        say(f"  {one_line(line)}", color={"+": "green", "-": "red"}.get(line[:1]))
+
+
 def mute_backend_log() -> None:
     """For a command whose report gives each failure: the log would give it a second time."""
     import logging

@@ -18,6 +18,7 @@ from emcp_bus.cli.common import (
     grouped,
     mute_backend_log,
     one_line,
+    print_diff,
     print_error,
     print_json,
     print_table,
@@ -258,8 +259,7 @@ def _show(report: "Report") -> None:
         print_table(("new, in review", "kind", "tier", "because"), rows)
     for change in report.changed:
         say(f"changed {change.name}: {change.consequence}", bold=True)
-        for line in change.diff:
-            say(f"  {one_line(line)}", color={"+": "green", "-": "red"}.get(line[:1]))
+        print_diff(change.diff)
     for name in report.gone:
         say(f"gone {name}: its backend no longer offers it. Retire it: emcp registry retire {name}")
     for name, reason in report.skipped:

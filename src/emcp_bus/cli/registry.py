@@ -5,7 +5,17 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
-from emcp_bus.cli.common import HERE, AsJson, Folder, counted, print_json, print_table, say, warn
+from emcp_bus.cli.common import (
+    HERE,
+    AsJson,
+    Folder,
+    counted,
+    print_diff,
+    print_json,
+    print_table,
+    say,
+    warn,
+)
 
 if TYPE_CHECKING:
     from emcp_bus.config.capabilities import Manifest
@@ -72,6 +82,7 @@ def show(
     say(f"Clients: {', '.join(portrait.clients) or 'none'}")
     if portrait.drift:
         say(f"Its backend's definition differs now: {portrait.drift}", color="yellow")
+        print_diff(portrait.diff)
     say("\nDefinition", bold=True)
     if portrait.definition is None:
         say("None yet. It is pinned from the backend when this version first goes active.")

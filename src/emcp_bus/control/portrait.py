@@ -11,6 +11,7 @@ from emcp_bus.control.lifecycle_edits import readable
 from emcp_bus.control.times import utc
 from emcp_bus.entitlement.ceiling import ceilings
 from emcp_bus.errors import BusError
+from emcp_bus.registry.comparison import diff_lines
 from emcp_bus.registry.lifecycle import Step, steps_of
 from emcp_bus.registry.pins import load_pins
 from emcp_bus.store.database import open_store, store_exists
@@ -24,6 +25,8 @@ class Portrait:
     profiles: list[str]
     clients: list[str]
     drift: str | None = None
+    diff: list[str] = field(default_factory=list)
+    """From the reviewed definition to what the backend offers now."""
     history: list[dict[str, str]] = field(default_factory=list)
 
     def details(self) -> dict[str, Any]:
@@ -50,6 +53,8 @@ def portrait_of(folder: Path, name: str) -> Portrait:
             if pin := load_pins(db, [name]).get((name, manifest.version)):
                 portrait.definition = portrait.definition or pin.definition
                 portrait.drift = pin.drift
+                if pin.definition and pin.observed:
+                    portrait.diff = diff_lines(pin.definition, pin.observed)
     return portrait
 
 
