@@ -49,4 +49,6 @@ def test_a_tool_does_not_gain_the_query_of_another_on_the_same_route(tmp_path):
     second = first.replace("api.find", "api.plain").replace(", query: [all]", "")
     write_files(folder, {"capabilities/plain.yaml": second})
 
-    assert "api.plain has this route with another query" in emcp("check", folder=folder, status=1)
+    assert "api.plain: api.find has this route with another query" in emcp(
+        "check", folder=folder, status=1
+    )

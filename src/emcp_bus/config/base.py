@@ -17,6 +17,7 @@ from emcp_bus.config.descriptions import describe_fields
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION = r"^(\d+(?:\.\d+)?)(ms|s|m|h|d)$"
+HTTP_TOKEN = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"
 DURATION_SCHEMA = {"type": "string", "pattern": _DURATION}
 
 

@@ -7,10 +7,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from emcp_bus.config.base import Address, Model, Name
+from emcp_bus.config.base import HTTP_TOKEN, Address, Model, Name
 from emcp_bus.errors import BusError
 
-HttpToken = Annotated[str, Field(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
+HttpToken = Annotated[str, Field(pattern=f"^{HTTP_TOKEN}$")]
 
 _MAX_SECRET = 32 * 1024
 

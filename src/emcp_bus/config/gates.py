@@ -35,6 +35,7 @@ def check_manifests(draft: Draft) -> None:
         ):
             path = ("capabilities", manifest.name, *key.split("/"))
             draft.report(path, f"{manifest.name}: {message}", advice)
+    _check_shared_routes(draft)
 
 
 def _identity(manifest: Manifest) -> Iterator[Failure]:
@@ -107,10 +108,10 @@ def _layout(manifest: Manifest, draft: Draft) -> Iterator[Failure]:
         except ValueError as error:
             yield "backend", f"its definition does not make a request: {error}", None
         else:
-            yield from _query(manifest, layout, draft)
+            yield from _query(manifest, layout)
 
 
-def _query(manifest: Manifest, layout: Layout, draft: Draft) -> Iterator[Failure]:
+def _query(manifest: Manifest, layout: Layout) -> Iterator[Failure]:
     """What a reviewer reads in `query` must be just what the tool takes."""
     route = manifest.backend
     if route.query is None:
@@ -119,11 +120,18 @@ def _query(manifest: Manifest, layout: Layout, draft: Draft) -> Iterator[Failure
     if odd := taken ^ set(route.query):
         advice = "A name cannot be body or in the path. With a definition on file, drop query."
         yield "backend/query", f"query and the tool's arguments differ on {min(odd)}", advice
-    for other in draft.configuration.capabilities.values():
-        same = (other.backend.service, other.backend_name) == (route.service, manifest.backend_name)
-        if same and other.backend.query != route.query:
-            advice = "They share one definition, so give both the same list."
-            yield "backend/query", f"{other.name} has this route with another query", advice
+
+
+def _check_shared_routes(draft: Draft) -> None:
+    first: dict[tuple[str, str], Manifest] = {}
+    for manifest in draft.configuration.capabilities.values():
+        other = first.setdefault((manifest.backend.service, manifest.backend_name), manifest)
+        if manifest.backend.path and other.backend.query != manifest.backend.query:
+            draft.report(
+                ("capabilities", manifest.name, "backend", "query"),
+                f"{manifest.name}: {other.name} has this route with another query",
+                "They share one definition, so give both the same list.",
+            )
 
 
 def is_rest_path(path: str) -> bool:

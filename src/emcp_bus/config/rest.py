@@ -11,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct, field
 
+from emcp_bus.config.base import HTTP_TOKEN
 from emcp_bus.config.capabilities import Manifest
 from emcp_bus.config.configuration import Definition
 
@@ -30,7 +31,7 @@ STYLES: dict[Location, tuple[str, ...]] = {
 }
 """The first of each is the default."""
 
-_TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_TOKEN = re.compile(HTTP_TOKEN)
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(;[ -~]*)?", re.ASCII)
 # These say where a request goes, how it is framed, what it does or who sends it.
 _RESERVED_HEADER = re.compile(

@@ -103,9 +103,7 @@ class Importer:
         manifests = self._manifests_of(backend)
         edits: dict[str, dict[str, Any]] = {}
         new = []
-        for proposal in sorted(
-            proposals, key=lambda each: (each.kind != "tool", each.kind, each.key)
-        ):
+        for proposal in sorted(proposals, key=lambda p: (p.kind != "tool", p.kind, p.key)):
             if of_it := manifests.pop((proposal.kind, proposal.key), None):
                 edits |= _revise(proposal, of_it, definitions, report)
             elif proposal.key in definitions.get(proposal.kind, {}):

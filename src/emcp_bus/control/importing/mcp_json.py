@@ -3,10 +3,11 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import jiter
 import json5
 import msgspec
 
@@ -45,9 +46,7 @@ def import_hosts_file(
 
 def _servers_in(path: Path) -> dict[str, Any]:
     try:
-        content = json5.loads(read_file(path).decode("utf-8-sig"), allow_duplicate_keys=False)
-        # json5 leaves an escaped emoji as two halves. Plain JSON joins them, or refuses a half.
-        content = msgspec.json.decode(json.dumps(content))
+        content = _parsed(read_file(path).decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise BusError(f"{path} is not UTF-8 text", "Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
@@ -61,6 +60,14 @@ def _servers_in(path: Path) -> dict[str, Any]:
         if isinstance(found, dict) and found:
             return found
     raise BusError(f"{path} lists no servers", 'They belong under "mcpServers" or "servers".')
+
+
+def _parsed(text: str) -> Any:
+    # json5 takes half a minute for each megabyte, and a host may keep its history in this file.
+    with suppress(ValueError):
+        return jiter.from_json(text.encode(), catch_duplicate_keys=True, allow_inf_nan=False)
+    # It also leaves an escaped emoji as two halves. Plain JSON joins them, or refuses a half.
+    return msgspec.json.decode(json.dumps(json5.loads(text, allow_duplicate_keys=False)))
 
 
 def _translate(importer: Importer, written: Any, path: Path, report: Report) -> Translation | None:

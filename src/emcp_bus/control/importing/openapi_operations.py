@@ -1,5 +1,6 @@
 """One OpenAPI operation as a tool's definition."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -70,7 +71,7 @@ class ToolBuilder:
             if (location, name.lower()) not in self._credentials
         ]
 
-    def _optionally(self, add: Any, written: dict[str, Any]) -> None:
+    def _optionally(self, add: Callable[[Any], None], written: dict[str, Any]) -> None:
         try:
             add(written)
         except Uncarriable as reason:
