@@ -183,6 +183,21 @@ def test_a_profile_may_be_written_before_its_tools_are_imported(folder, server):
     assert "2 capabilities" in emcp("check", folder=folder)
 
 
+def test_in_production_no_credential_is_sent_in_the_clear_to_another_address(
+    folder, server, monkeypatch
+):
+    secure = NOWHERE.replace("http:", "https:")
+    issuer = {"name": "corp", "issuer": secure, "audience": "bus"}
+    write_files(folder, {"bus.yaml": {"public_url": secure, "issuers": [issuer]}})
+    monkeypatch.setenv("INV_TOKEN", "s3cret")
+    monkeypatch.setattr("emcp_bus.config.exposure.is_loopback", lambda host: False)
+    options, asked = ("--url", secure, "--token-env", "INV_TOKEN"), len(server.received)
+
+    assert "needs HTTPS" in run_import(folder, server, *options, status=1)
+    assert len(server.received) == asked
+    assert "2 new" in run_import(folder, server, *options, "--allow-plain-http")
+
+
 def import_json(folder, text, name="mcp.json", status=0):
     write_files(folder.parent, {name: text})
     return emcp("import", "mcp-json", folder.parent / name, folder=folder, status=status)

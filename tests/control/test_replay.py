@@ -1,5 +1,6 @@
 import json
 from datetime import UTC, datetime
+from decimal import Decimal
 from random import Random
 
 import pytest
@@ -141,6 +142,13 @@ def test_of_too_many_calls_the_latest_are_replayed_oldest_first(store):
     write(store, *(called(second=n) for n in range(5)))
     assert [each["policy_decision_id"] for each in recorded_calls(store, 0, 2)] == ["3", "4"]
     assert len(list(recorded_calls(store, 0, 9))) == 5
+
+
+def test_recorded_numbers_come_back_exactly(store):
+    call, numbers = called(), {"long": 10**30 + 1, "fine": Decimal("0.10000000000000000001")}
+    call["payload"]["arguments"] = numbers
+    write(store, call)
+    assert next(recorded_calls(store, 0))["payload"]["arguments"] == numbers
 
 
 def test_a_row_that_has_lost_a_member_is_reported_as_edited(store):

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from emcp_bus.config.configuration import Configuration
+from emcp_bus.config.configuration import Configuration, KeyPath
 from emcp_bus.config.problems import Problem, did_you_mean
 
 _MAX_SUGGESTIONS = 50
@@ -18,7 +18,7 @@ class Draft:
     unreadable: set[str] = field(default_factory=set)
     """The sections in which not even all names are known."""
 
-    def report(self, path: tuple[str | int, ...], message: str, advice: str | None = None) -> None:
+    def report(self, path: KeyPath, message: str, advice: str | None = None) -> None:
         self.problems.append(Problem(message, self.configuration.where(*path), advice))
 
     def lacks(self, section: str, name: str, known: Collection[str]) -> bool:

@@ -12,13 +12,12 @@ from pydantic import BaseModel
 
 from emcp_bus.config.backends import Backend
 from emcp_bus.config.bus import POSTGRES_SCHEMES, Bus
+from emcp_bus.config.configuration import KeyPath
 from emcp_bus.config.draft import Draft
 from emcp_bus.config.expansion import absolute
 from emcp_bus.config.folder import SECTIONS, state_path
 from emcp_bus.config.issuers import EMBEDDED_AUDIENCE
 from emcp_bus.config.secrets import is_secret, is_variable_name
-
-Place = tuple[str | int, ...]
 
 _URL_KEYS = ("url", "issuer", "jwks_url", "token_url", "public_url", "admin_url")
 
@@ -28,6 +27,12 @@ def is_loopback(host: str | None) -> bool:
         return host == "localhost" or ip_address(host or "").is_loopback
     except ValueError:
         return False
+
+
+def needs_https(bus: Bus, address: str) -> bool:
+    url = _http_url(address)
+    is_plain = url is not None and url.scheme == "http" and not is_loopback(url.hostname)
+    return is_plain and bus.environment == "production"
 
 
 def check_bus(draft: Draft) -> None:
@@ -103,7 +108,7 @@ def check_backends(draft: Draft, folder: Path | None) -> None:
             _check_command(draft, backend, folder)
 
 
-def _check_secrets(draft: Draft, place: Place, backend: Backend) -> None:
+def _check_secrets(draft: Draft, place: KeyPath, backend: Backend) -> None:
     """Also what came by ${VAR}, since that is stored with the revision."""
     for name, value in backend.env.items():
         if is_secret(name, value):
@@ -127,7 +132,9 @@ def _named(previous: str, argument: str) -> tuple[str, str]:
     return (previous if is_value else ""), argument
 
 
-def _check_keys(draft: Draft, place: Place, model: BaseModel, plain_ok: bool | None = None) -> None:
+def _check_keys(
+    draft: Draft, place: KeyPath, model: BaseModel, plain_ok: bool | None = None
+) -> None:
     """`plain_ok` is the nearest allow_plain_http, or None where there is no such key."""
     plain_ok = getattr(model, "allow_plain_http", plain_ok)
     for key, value in model:
@@ -148,19 +155,14 @@ def _check_keys(draft: Draft, place: Place, model: BaseModel, plain_ok: bool | N
             _check_url(draft, (*place, key), value, plain_ok)
 
 
-def _check_url(draft: Draft, place: Place, text: str, plain_ok: bool | None) -> None:
+def _check_url(draft: Draft, place: KeyPath, text: str, plain_ok: bool | None) -> None:
     key, url = place[-1], _http_url(text)
     if url is None:
         draft.report(place, f"{key} must be an http:// or https:// URL")
     elif url.username is not None:
         advice = "Secrets are named by environment variable or file, never written in."
         draft.report(place, f"{key} holds a credential", advice)
-    elif (
-        url.scheme == "http"
-        and plain_ok is False
-        and draft.configuration.bus.environment == "production"
-        and not is_loopback(url.hostname)
-    ):
+    elif plain_ok is False and needs_https(draft.configuration.bus, text):
         advice = "Use https://, or accept the risk with allow_plain_http: true."
         draft.report(place, f"{key} needs HTTPS in production", advice)
 
@@ -200,8 +202,6 @@ def _paths_in(argument: str, cwd: Path) -> Iterator[Path]:
     if mount := re.search(r"(?:^|[,=])(?:src|source)=([^,]+)", pieces):
         pieces = mount[1]
     for piece in {pieces, *(part.partition(":")[0] for part in re.split("[=,]", pieces))}:
-        if piece.startswith(("/", "~", ".")) or "/" in piece or (piece and _is_dir(cwd / piece)):
+        is_folder = piece and os.path.isdir(cwd / piece)  # noqa: PTH112 (Path's raises if too long)
+        if is_folder or piece.startswith(("~", ".")) or "/" in piece:
             yield Path(os.path.realpath(absolute(piece, cwd)))
-
-
-_is_dir = os.path.isdir  # Path.is_dir raises on a name that is too long.

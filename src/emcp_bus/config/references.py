@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from emcp_bus.config.bus import Bus
 from emcp_bus.config.clients import Client
+from emcp_bus.config.configuration import KeyPath
 from emcp_bus.config.draft import Draft
 from emcp_bus.config.patterns import NameIndex
 from emcp_bus.config.profiles import Profile
-
-Path = tuple[str | int, ...]
 
 
 def issuer_of(client: Client, bus: Bus) -> str:
@@ -54,7 +53,7 @@ def _check_patterns(draft: Draft) -> None:
                     draft.report((*place, position), message, draft.suggestion(pattern, names))
 
 
-def _pattern_lists(profile: Profile) -> Iterator[tuple[Path, str, tuple[str, ...]]]:
+def _pattern_lists(profile: Profile) -> Iterator[tuple[KeyPath, str, tuple[str, ...]]]:
     yield ("allowed_tools",), "allowed_tools", profile.allowed_tools
     for group, patterns in (profile.groups or {}).items():
         yield ("groups", group), f"the group {group}", patterns
@@ -67,7 +66,7 @@ def _pattern_lists(profile: Profile) -> Iterator[tuple[Path, str, tuple[str, ...
         yield ("result_filters", position, "tools"), "a result filter", result_filter.tools
 
 
-def _check_issuer(draft: Draft, place: Path, client: Client) -> None:
+def _check_issuer(draft: Draft, place: KeyPath, client: Client) -> None:
     issuers = [issuer.name for issuer in draft.configuration.bus.issuers]
     advice = f"The issuers are {', '.join(issuers)}."
     if client.issuer is None:
@@ -78,7 +77,7 @@ def _check_issuer(draft: Draft, place: Path, client: Client) -> None:
         draft.report((*place, "issuer"), f"there is no issuer {client.issuer}", advice)
 
 
-def _check_profile(draft: Draft, place: Path, client: Client) -> None:
+def _check_profile(draft: Draft, place: KeyPath, client: Client) -> None:
     profiles = draft.configuration.profiles
     profile = profiles.get(client.profile)
     if draft.lacks("profiles", client.profile, profiles):
@@ -91,7 +90,7 @@ def _check_profile(draft: Draft, place: Path, client: Client) -> None:
 
 
 def _check_agents(draft: Draft) -> None:
-    first: dict[str, tuple[Path, Client]] = {}
+    first: dict[str, tuple[KeyPath, Client]] = {}
     for key, client in draft.configuration.clients.items():
         for position, agent in enumerate(client.agents):
             place = ("clients", *key, "agents", position)

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from emcp_bus.config.backends import Backend
-from emcp_bus.config.bus import RequestLimits
+from emcp_bus.config.bus import Bus, RequestLimits
 from emcp_bus.config.capabilities import RiskTier
 from emcp_bus.config.configuration import Definition, Definitions
+from emcp_bus.config.exposure import needs_https
 from emcp_bus.control.importing.importer import Importer, Report
 from emcp_bus.control.importing.proposals import Proposal
 from emcp_bus.errors import BusError
@@ -30,11 +31,7 @@ def import_server(
     report = Report(name)
     backend = importer.declare(name, settings, report)
     if read_from:
-        if backend.url is None:
-            raise BusError(
-                f"{name} is already a backend that runs a command", "Use another --name."
-            )
-        backend = backend.model_copy(update={"url": read_from})
+        backend = _reached_at(read_from, backend, importer.configuration.bus)
     try:
         take_offer(importer, backend, report, trust_hints)
     except BusError as error:
@@ -45,6 +42,17 @@ def import_server(
         error.advice = "\n".join(filter(None, [error.advice, *report.notes]))
         raise
     return report
+
+
+def _reached_at(address: str, backend: Backend, bus: Bus) -> Backend:
+    """Its credential goes to that address, which `check` never sees."""
+    if backend.url is None:
+        message = f"{backend.name} is already a backend that runs a command"
+        raise BusError(message, "Use another --name.")
+    if needs_https(bus, address) and not backend.allow_plain_http:
+        advice = "Use https://, or accept the risk with the backend's allow_plain_http."
+        raise BusError("the address to read from needs HTTPS in production", advice)
+    return backend.model_copy(update={"url": address})
 
 
 def take_offer(importer: Importer, backend: Backend, report: Report, trust_hints: bool) -> None:
