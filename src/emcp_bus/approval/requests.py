@@ -85,6 +85,8 @@ class Desk:
                 self._live.setdefault(binding, []).append(Live(id, status))
 
     def find(self, bindings: Iterable[str]) -> Live | None:
+        if not self._live:
+            return None
         found = (live for binding in bindings for live in self._live.get(binding, ()))
         return max(found, key=lambda live: self._PRECEDENCE.index(live.status), default=None)
 

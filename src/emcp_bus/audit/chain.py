@@ -1,6 +1,5 @@
 """Writes events so that none can be edited, removed or moved without the secret key."""
 
-import hashlib
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy import Connection, exists, insert, select, update
 
-from emcp_bus.audit.events import Event, new_id, without_secrets
+from emcp_bus.audit.events import Event, names_a_secret, new_id, without_secrets
 from emcp_bus.store.keyring import Key, Keyring
 from emcp_bus.store.sql import insert_into
 from emcp_bus.store.tables import audit_chains, audit_events
@@ -20,8 +19,7 @@ _insert_events = insert_into(audit_events)
 
 def link(key: Key, chain_id: str, sequence: int, previous_mac: bytes, body: bytes) -> bytes:
     """The MAC of event number `sequence`, counted from 1. The first follows an empty MAC."""
-    header = b"%s %d %s" % (chain_id.encode(), sequence, previous_mac)
-    return hashlib.blake2b(header + body, key=key.derive("audit chain"), digest_size=32).digest()
+    return key.mac("audit chain", b"%b %d %b%b" % (chain_id.encode(), sequence, previous_mac, body))
 
 
 def searchable(text: str | None) -> str | None:
@@ -63,10 +61,14 @@ class Chain:
         key = self._keyring.current
         rows = []
         for event in events:
-            body = encode(replace(event, payload=without_secrets(event.payload, self._keyring)))
+            body = encode(event)
+            text = body.decode()
+            if names_a_secret(text.partition('"payload":')[2]):  # It is the last member.
+                body = encode(replace(event, payload=without_secrets(event.payload, self._keyring)))
+                text = body.decode()
             self.length += 1
             self._head = link(key, self.id, self.length, self._head, body)
-            rows.append((self.id, self.length, self._head, body.decode(), *search_columns(event)))
+            rows.append((self.id, self.length, self._head, text, *search_columns(event)))
         _insert_events(db, rows)
 
     def position(self) -> tuple[bool, int, bytes]:

@@ -5,6 +5,7 @@ import random
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Literal
 
 from msgspec import Raw, Struct, ValidationError, convert, field
@@ -62,7 +63,7 @@ class Event(Struct, kw_only=True, gc=False):
     event_id: str = field(default_factory=new_id)
     event_type: str
     category: Category
-    timestamp: datetime = field(default_factory=lambda: datetime.now(UTC))
+    timestamp: datetime = field(default_factory=partial(datetime.now, UTC))
     issuer: str | None = None
     client_id: str | None = None
     subject: str | None = None
@@ -111,7 +112,11 @@ def keyed_hash(value: Any, keyring: Keyring) -> str:
 
 
 def names_a_secret(text: str) -> bool:
-    return any(map(text.casefold().__contains__, _SECRET_WORDS))
+    folded = text.casefold()
+    for word in _SECRET_WORDS:  # noqa: SIM110 - half the time of `any`, and each event comes here
+        if word in folded:
+            return True
+    return False
 
 
 def _hashed(value: Any, keyring: Keyring) -> Any:

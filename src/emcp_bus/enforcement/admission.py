@@ -14,7 +14,7 @@ from emcp_bus.enforcement.settle import Account
 from emcp_bus.enforcement.snapshot import Snapshot
 from emcp_bus.identity.caller import Caller
 from emcp_bus.limits.standing import Charge
-from emcp_bus.pdp.decision import Decision, Outcome
+from emcp_bus.pdp.decision import DENY, REQUIRE_APPROVAL, Decision
 from emcp_bus.store.keyring import Keyring
 from emcp_bus.store.sql import key_of
 from emcp_bus.wire.json import canonical, encode
@@ -98,10 +98,10 @@ class Admission:
         """Keyed hashes that name this exact call, under the current key and the previous ones."""
         self.bindings: Sequence[str] = ()
         """What an approval of it is bound to, likewise."""
-        self.may_be_held = self.proposed.outcome is not Outcome.DENY and (
+        self.may_be_held = self.proposed.outcome is not DENY and (
             evaluation.threshold is not None
             or self.account.is_egress
-            or self.proposed.outcome is Outcome.REQUIRE_APPROVAL
+            or self.proposed.outcome is REQUIRE_APPROVAL
         )
         if evaluation.capability is None:
             return

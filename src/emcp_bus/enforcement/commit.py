@@ -20,7 +20,7 @@ from emcp_bus.limits.idempotency import Claim, Claims, keep_result, release_clai
 from emcp_bus.limits.meters import Meter
 from emcp_bus.limits.nonces import Nonces
 from emcp_bus.limits.standing import Standing
-from emcp_bus.pdp.decision import Decision, Outcome, Reason
+from emcp_bus.pdp.decision import ALLOW, DENY, REQUIRE_APPROVAL, Decision, Reason
 from emcp_bus.store import generation
 from emcp_bus.store.keyring import Keyring, SealError
 from emcp_bus.store.sql import lock
@@ -126,9 +126,9 @@ class Commit:
             )
             return _deny(decision, Reason.INVALID_REQUEST_STATE, detail)
         ruling = Ruling(account.judge(self.standing, decision))
-        if admission.may_be_held and ruling.decision.outcome is not Outcome.DENY:
+        if admission.may_be_held and ruling.decision.outcome is not DENY:
             ruling = self._consult_approvals(admission, ruling.decision)
-        if ruling.decision.outcome is Outcome.ALLOW:
+        if ruling.decision.outcome is ALLOW:
             self._book(admission, ruling)
         return ruling
 
@@ -137,9 +137,8 @@ class Commit:
         decision_id = ruling.decision.policy_decision_id
         if account.budgets:
             approved = ruling.decision.reason is Reason.APPROVED
-            ruling.charges = account.charge(
-                self.standing, approved=approved, run_time=_longest_run(admission)
-            )
+            run_time = _longest_run(admission) if account.meters.needs_the_end else 0.0
+            ruling.charges = account.charge(self.standing, approved=approved, run_time=run_time)
         if account.labels:
             account.label(self.standing, decision_id)
         if continuation is not None:
@@ -168,7 +167,7 @@ class Commit:
         if (result := self._stored_result(claim)) is not None:
             # The result reaches the caller again, so it counts as read again.
             admission.account.label(self.standing, decision.policy_decision_id)
-            decision = amend(decision, Outcome.ALLOW, Reason.IDEMPOTENT_REPLAY, None)
+            decision = amend(decision, ALLOW, Reason.IDEMPOTENT_REPLAY, None)
             return Ruling(decision, stored_result=result)
         if continuation and continuation.first_decision_id == claim.policy_decision_id:
             return None
@@ -193,12 +192,12 @@ class Commit:
             return Ruling(_released(decision, live.id), spent_approval=live.id)
         if live and live.status == "pending":
             # If it no longer needs a person, a later grant must not run it a second time.
-            if decision.outcome is Outcome.ALLOW and self._desk.close(live, "withdrawn"):
+            if decision.outcome is ALLOW and self._desk.close(live, "withdrawn"):
                 return Ruling(decision)
-            reason = Reason.APPROVAL_REQUIRED if decision.outcome is Outcome.ALLOW else None
-            held = replace(decision, outcome=Outcome.REQUIRE_APPROVAL, approval_id=live.id)
+            reason = Reason.APPROVAL_REQUIRED if decision.outcome is ALLOW else None
+            held = replace(decision, outcome=REQUIRE_APPROVAL, approval_id=live.id)
             return Ruling(replace(held, reason=reason or decision.reason))
-        if decision.outcome is Outcome.ALLOW:
+        if decision.outcome is ALLOW:
             return Ruling(decision)
         return self._open_request(admission, decision)
 
@@ -286,7 +285,7 @@ def needs_settling(admission: Admission, ending: Ending) -> bool:
     ruling = admission.ruling
     return bool(
         (ending.status == "not_sent" and (ruling.charges or ruling.spent_approval))
-        or admission.account.meters_the_end
+        or admission.account.meters.needs_the_end
         or ruling.claimed_key
         or admission.call.continuation
     )
@@ -305,12 +304,12 @@ class _Wanted:
             match entry:
                 case Admission():
                     self._for_call(entry)
-                case Closing(settles=True):
+                case Closing() if not entry.settles:
+                    pass
+                case Closing() | Belated():
                     self._for_account(entry.admission.account)
                 case Aside():
                     self._for_account(entry.account)
-                case Belated():
-                    self._for_account(entry.admission.account)
                 case Proof():
                     self.nonces.add(entry.name)
                 case Toll():
@@ -320,7 +319,7 @@ class _Wanted:
 
     def _for_account(self, account: Account) -> None:
         self.locks.add(account.owner)
-        self.standings.update(account.keys())
+        account.note_keys(self.standings)
 
     def _for_call(self, admission: Admission) -> None:
         self._for_account(admission.account)
@@ -334,11 +333,11 @@ class _Wanted:
 
 
 def _deny(decision: Decision, reason: Reason, detail: str) -> Ruling:
-    return Ruling(amend(decision, Outcome.DENY, reason, detail))
+    return Ruling(amend(decision, DENY, reason, detail))
 
 
 def _released(decision: Decision, approval_id: str) -> Decision:
-    return amend(decision, Outcome.ALLOW, Reason.APPROVED, None, approval_id=approval_id)
+    return amend(decision, ALLOW, Reason.APPROVED, None, approval_id=approval_id)
 
 
 def _longest_run(admission: Admission) -> float:

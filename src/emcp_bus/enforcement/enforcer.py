@@ -22,7 +22,7 @@ from emcp_bus.enforcement.snapshot import Snapshot
 from emcp_bus.fabric.fabric import Fabric
 from emcp_bus.identity.caller import Caller
 from emcp_bus.limits.meters import Meter, timed
-from emcp_bus.pdp.decision import Decision, Outcome, Reason
+from emcp_bus.pdp.decision import DENY, Decision, Reason
 from emcp_bus.store.database import Store, StoreUnavailable
 from emcp_bus.store.sweep import sweep
 from emcp_bus.store.threads import in_thread
@@ -37,6 +37,7 @@ _SWEEP_SECONDS = 15.0
 _FRESH_SECONDS = 0.02
 """Less than a command takes to exit after its commit, and it bounds the reads under a flood."""
 _MAX_ATTEMPTS = 8
+_RATE_LIMITED = Reason.RATE_LIMITED
 _NO_HEADERS: Mapping[str, str] = {}
 
 
@@ -74,23 +75,26 @@ class Enforcer:
 
     async def admit(self, caller: Caller, call: Call) -> Admission:
         """Decide a call, durably. Whatever goes wrong on the way denies it."""
+        keyring = self.store.keyring
         if self._floods.last_answer(self.snapshot, caller, call) and (
             refusal := await self._again(caller, call)
         ):
-            refused = self._admission(self.snapshot, caller, call, Evaluation(refusal), _NO_HEADERS)
-            return _counted(refused)
+            evaluation = Evaluation(refusal)
+            return _counted(
+                Admission(self.snapshot, caller, call, evaluation, _NO_HEADERS, keyring)
+            )
         for _ in range(_MAX_ATTEMPTS):
             snapshot, clock = self.snapshot, perf_counter()
             evaluation = await evaluate(snapshot, caller, call, self._sources)
             clock = metrics.decision.since(clock)
             headers = await self._credential(evaluation, caller)
             clock = metrics.credential.since(clock)
-            admission = self._admission(snapshot, caller, call, evaluation, headers)
-            admission.arguments_record = record_of_arguments(admission, self.store.keyring)
+            admission = Admission(snapshot, caller, call, evaluation, headers, keyring)
+            admission.arguments_record = record_of_arguments(admission, keyring)
             ruling = await self.ledger.admit(admission)
             admission.committed_at = metrics.commit.since(clock)
-            if ruling:
-                if ruling.decision.reason is Reason.RATE_LIMITED:
+            if ruling is not None:
+                if ruling.decision.reason is _RATE_LIMITED:
                     self._floods.block(admission)
                 return _counted(admission)
             # The configuration or the revocations have changed: decide again under the new ones.
@@ -179,7 +183,7 @@ class Enforcer:
 
     async def _credential(self, evaluation: Evaluation, caller: Caller) -> Mapping[str, str]:
         """Before the commit, so that nothing is spent on a call that cannot leave."""
-        if evaluation.capability is None or evaluation.decision.outcome is Outcome.DENY:
+        if evaluation.capability is None or evaluation.decision.outcome is DENY:
             return _NO_HEADERS
         try:
             backend = evaluation.capability.manifest.backend.service
@@ -188,22 +192,12 @@ class Enforcer:
             reason, evaluation.finding = Reason.BACKEND_CREDENTIAL_UNAVAILABLE, error.message
         except KeyError:
             reason, evaluation.finding = Reason.UNROUTABLE_CAPABILITY, "its backend was removed"
-        evaluation.decision = amend(evaluation.decision, Outcome.DENY, reason, None)
+        evaluation.decision = amend(evaluation.decision, DENY, reason, None)
         return _NO_HEADERS
-
-    def _admission(
-        self,
-        snapshot: Snapshot,
-        caller: Caller,
-        call: Call,
-        evaluation: Evaluation,
-        headers: Mapping[str, str],
-    ) -> Admission:
-        return Admission(snapshot, caller, call, evaluation, headers, self.store.keyring)
 
     def _refuse_undecided(self, admission: Admission) -> Admission:
         admission.evaluation.finding = "the current configuration could not be loaded"
-        decision = amend(admission.proposed, Outcome.DENY, Reason.PDP_UNAVAILABLE, None)
+        decision = amend(admission.proposed, DENY, Reason.PDP_UNAVAILABLE, None)
         admission.ruling = Ruling(decision)
         for event in decision_events(admission, decision):
             self.record(event)

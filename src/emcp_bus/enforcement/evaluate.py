@@ -11,13 +11,13 @@ from emcp_bus.config.bus import Opa
 from emcp_bus.config.capabilities import LookupFact, Manifest
 from emcp_bus.enforcement.call import Call, Evaluation, Step
 from emcp_bus.enforcement.refusals import Refusal, not_entitled
-from emcp_bus.enforcement.snapshot import Snapshot
+from emcp_bus.enforcement.snapshot import Obstacle, Snapshot
 from emcp_bus.entitlement.menu import version_of
 from emcp_bus.errors import BusError
 from emcp_bus.identity.caller import Caller
 from emcp_bus.pdp.arguments import validator_for
 from emcp_bus.pdp.checks import Check, Key, Request
-from emcp_bus.pdp.decision import Decision, Outcome, Reason
+from emcp_bus.pdp.decision import ALLOW, DENY, REQUIRE_APPROVAL, Decision, Reason
 from emcp_bus.pdp.facts import Fact, FactError, lookup_arguments
 from emcp_bus.pdp.money import ceiling_in
 from emcp_bus.pdp.opa import OpaAnswer, OpaUnavailableError, opa_input
@@ -30,8 +30,8 @@ log = logging.getLogger(__name__)
 UNPINNED: dict[str, Any] = {"inputSchema": {}}
 """Stands for a definition that is yet to be pinned, when a call is only thought about."""
 
-_UNDECIDED = Decision(Outcome.DENY, Reason.PDP_UNAVAILABLE)
-_ALLOW, _ALLOWED = Outcome.ALLOW, Reason.ALLOWED
+_UNDECIDED = Decision(DENY, Reason.PDP_UNAVAILABLE)
+_ALLOWED = Reason.ALLOWED
 
 
 class Sources(Protocol):
@@ -78,14 +78,12 @@ async def evaluate(
         if call.fault is not None:
             raise Refusal(Reason.INVALID_ARGUMENTS, "request", call.fault)
         case.validate(request, policy)
-        for fact in policy.facts:
-            case.read_fact(request, fact)
+        case.read_facts(request, policy.facts)
         for fact, lookup in policy.lookups:
             await case.look_up(request, fact, lookup, sources)
-        for check in policy.checks:
-            case.apply(request, check)
-        if (opa := snapshot.configuration.bus.opa) is not None:
-            await case.ask_opa(request, opa, sources)
+        case.apply(request, policy.checks)
+        if snapshot.opa is not None:
+            await case.ask_opa(request, snapshot.opa, sources)
         case.conclude(request, policy)
     except Refusal as refusal:
         case.refuse(refusal)
@@ -144,19 +142,11 @@ class _Case:
         request = Request(
             caller, client, manifest, arguments, evaluation.facts, evaluation.sums, now
         )
-        return request, self._policy_of(capability, profile.name)
-
-    def _policy_of(self, capability: Capability, profile: str) -> CallPolicy:
-        policy, manifest = self.snapshot.policies[profile][capability], capability.manifest
-        if manifest.backend.service not in self.snapshot.configuration.backends:
-            reason, finding = Reason.UNROUTABLE_CAPABILITY, "its backend is not declared"
-        elif capability.definition_changed:
-            reason, finding = Reason.DEFINITION_CHANGED, "the backend's is not the reviewed one"
-        elif isinstance(policy, str):
-            reason, finding = Reason.PDP_UNAVAILABLE, f"it cannot be enforced: {policy}"
-        else:
-            return policy
-        raise Refusal(reason, "definition", finding, ("capabilities", manifest.name, "backend"))
+        policy = snapshot.policies[profile.name][capability]
+        if isinstance(policy, Obstacle):
+            key = ("capabilities", manifest.name, "backend")
+            raise Refusal(policy.reason, "definition", policy.finding, key)
+        return request, policy
 
     def validate(self, request: Request, policy: CallPolicy) -> None:
         if "args" in self.unknown:
@@ -169,11 +159,12 @@ class _Case:
         elif self.steps is not None:
             self.note("arguments", "pass", "they fit the pinned schema")
 
-    def read_fact(self, request: Request, fact: Fact) -> None:
-        if "args" in self.unknown:
-            self._suppose(request, fact, "the arguments are not known")
-        else:
-            self._read(request, fact, request.arguments)
+    def read_facts(self, request: Request, facts: tuple[Fact, ...]) -> None:
+        for fact in facts:
+            if "args" in self.unknown:
+                self._suppose(request, fact, "the arguments are not known")
+            else:
+                self._read(request, fact, request.arguments)
 
     def _read(self, request: Request, fact: Fact, document: Any, tell: bool = True) -> None:
         try:
@@ -217,23 +208,29 @@ class _Case:
             raise _untrusted(request.manifest, fact, finding, tell=False) from None
         return self._read(request, fact, result, tell=False)
 
-    def apply(self, request: Request, check: Check) -> None:
-        if self.unknown and (lacking := check.needs.intersection(self.unknown)):
-            if check.otherwise != "observe":
-                finding = f"{check.demand}, or else {check.otherwise}; {min(lacking)} is not known"
-                self.note(check.name, "skip", finding, check.key)
-        elif (line := check.problem(request)) is None:
-            if self.steps is not None:
+    def apply(self, request: Request, checks: tuple[Check, ...]) -> None:
+        for check in checks:
+            if self.unknown and (lacking := check.needs.intersection(self.unknown)):
+                self._skip(check, min(lacking))
+            elif (line := check.problem(request)) is not None:
+                self._fail(check, line)
+            elif self.steps is not None:
                 self.note(check.name, "pass", check.demand, check.key)
-        elif check.otherwise == "deny":
-            reason = Reason.TRANSACTION_POLICY_DENIED
-            raise Refusal(reason, check.name, f"requires {check.demand}", check.key, line)
+
+    def _skip(self, check: Check, lacking: str) -> None:
+        if check.otherwise != "observe":
+            finding = f"{check.demand}, or else {check.otherwise}; {lacking} is not known"
+            self.note(check.name, "skip", finding, check.key)
+
+    def _fail(self, check: Check, line: str) -> None:
+        finding = f"requires {check.demand}"
+        if check.otherwise == "deny":
+            raise Refusal(Reason.TRANSACTION_POLICY_DENIED, check.name, finding, check.key, line)
+        self.note(check.name, check.otherwise, finding, check.key)
+        if check.otherwise == "observe":
+            self.evaluation.observed += (check.name,)
         else:
-            self.note(check.name, check.otherwise, f"requires {check.demand}", check.key)
-            if check.otherwise == "observe":
-                self.evaluation.observed += (check.name,)
-            else:
-                self._hold(check.hold_reason, check.name, line)
+            self._hold(check.hold_reason, check.name, line)
 
     async def ask_opa(self, request: Request, settings: Opa, sources: Sources) -> None:
         key = ("bus", "opa")
@@ -245,11 +242,11 @@ class _Case:
             raise Refusal(Reason.PDP_UNAVAILABLE, "opa", error.message, key) from None
         self.versions = version_of([self.versions[0], answer.revision]), self.versions[1]
         finding = answer.reason or f"OPA answered {answer.outcome}"
-        if answer.outcome is Outcome.DENY:
+        if answer.outcome is DENY:
             raise Refusal(Reason.TRANSACTION_POLICY_DENIED, "opa", finding, key, answer.reason)
-        if answer.outcome is Outcome.REQUIRE_APPROVAL:
+        if answer.outcome is REQUIRE_APPROVAL:
             self._hold(Reason.OPA_REQUIRES_APPROVAL, "opa", answer.reason)
-        return self.note("opa", "pass" if answer.outcome is _ALLOW else "hold", finding, key)
+        return self.note("opa", "pass" if answer.outcome is ALLOW else "hold", finding, key)
 
     def _hold(self, reason: Reason, by: str, line: str | None) -> None:
         if self.hold is None:
@@ -259,14 +256,14 @@ class _Case:
         evaluation = self.evaluation
         if self.hold is not None:
             reason, line = self.hold
-            evaluation.decision = Decision(Outcome.REQUIRE_APPROVAL, reason, *self.versions, line)
+            evaluation.decision = Decision(REQUIRE_APPROVAL, reason, *self.versions, line)
             return
         if policy.threshold is not None and (amount := request.sums.get("amount")):
             evaluation.threshold = ceiling_in(policy.threshold, amount.currency)
-        evaluation.decision = Decision(_ALLOW, _ALLOWED, *self.versions)
+        evaluation.decision = Decision(ALLOW, _ALLOWED, *self.versions)
 
     def refuse(self, refusal: Refusal) -> None:
-        decision = Decision(Outcome.DENY, refusal.reason, *self.versions, refusal.line)
+        decision = Decision(DENY, refusal.reason, *self.versions, refusal.line)
         self.evaluation.decision, self.evaluation.decided_by = decision, refusal.step
         self.evaluation.finding = refusal.finding
         self.note(refusal.step, "deny", refusal.finding, refusal.key)

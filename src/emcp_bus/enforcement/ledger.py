@@ -15,7 +15,7 @@ from emcp_bus.enforcement.commit import Belated, Closing, Entry, Proof, Toll, ne
 from emcp_bus.enforcement.outage import Outage, audit_unavailable
 from emcp_bus.enforcement.records import ending_event
 from emcp_bus.enforcement.writer import Batch, Writer
-from emcp_bus.pdp.decision import Decision, Outcome
+from emcp_bus.pdp.decision import ALLOW, Decision
 from emcp_bus.store.database import Store, StoreUnavailable
 from emcp_bus.telemetry.metrics import metrics
 
@@ -276,7 +276,7 @@ class Ledger:
 def _is_forwarded(ruling: Ruling | None) -> bool:
     if ruling is None:
         return False
-    return ruling.decision.outcome is Outcome.ALLOW and ruling.stored_result is None
+    return ruling.decision.outcome is ALLOW and ruling.stored_result is None
 
 
 def _closed_by(batch: Batch) -> set[Admission]:

@@ -8,14 +8,14 @@ from emcp_bus.enforcement.commit import Belated
 from emcp_bus.enforcement.records import decision_events
 from emcp_bus.enforcement.settle import amend
 from emcp_bus.limits.standing import Standing
-from emcp_bus.pdp.decision import Decision, Outcome, Reason
+from emcp_bus.pdp.decision import ALLOW, DENY, Decision, Reason
 
 GRACE_SECONDS = 30.0
 
 
 def audit_unavailable(decision: Decision) -> Decision:
     detail = "The bus cannot record calls just now, so nothing was changed. Try again shortly."
-    return amend(decision, Outcome.DENY, Reason.AUDIT_UNAVAILABLE, detail)
+    return amend(decision, DENY, Reason.AUDIT_UNAVAILABLE, detail)
 
 
 class Outage:
@@ -32,7 +32,7 @@ class Outage:
         """Sets the admission's ruling, and gives the record to write later."""
         decision = admission.proposed
         in_grace = can_record and time.monotonic() < self._reads_until
-        if decision.outcome is not Outcome.DENY:
+        if decision.outcome is not DENY:
             # A snapshot that is known to be old may lack a revocation.
             is_current = admission.snapshot.generation >= self._generation
             if in_grace and is_current and admission.is_plain_read:
@@ -41,5 +41,5 @@ class Outage:
             else:
                 decision = audit_unavailable(decision)
         admission.ruling = Ruling(decision)
-        allowed = decision.outcome is Outcome.ALLOW
+        allowed = decision.outcome is ALLOW
         return Belated(admission, decision_events(admission, decision), counts=allowed)

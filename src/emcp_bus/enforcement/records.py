@@ -7,17 +7,18 @@ from typing import Any
 from emcp_bus.audit.events import Event, category_of, keyed_hash, names_a_secret, without_secrets
 from emcp_bus.enforcement.admission import Admission, Ending
 from emcp_bus.enforcement.call import Call
-from emcp_bus.pdp.decision import Decision, Outcome, Reason
+from emcp_bus.pdp.decision import ALLOW, DENY, REQUIRE_APPROVAL, Decision, Reason
 from emcp_bus.store.keyring import Keyring
 
 MAX_RECORDED_ARGUMENTS = 4096
 _MAX_NAME = 512
+_ALLOWED = Reason.ALLOWED
 _VARIABLE_PART = re.compile(r"[?{].*")
 
 _DECISIONS = {
-    Outcome.ALLOW: "tool_call_allowed",
-    Outcome.DENY: "tool_call_denied",
-    Outcome.REQUIRE_APPROVAL: "tool_call_require_approval",
+    ALLOW: "tool_call_allowed",
+    DENY: "tool_call_denied",
+    REQUIRE_APPROVAL: "tool_call_require_approval",
 }
 _ENDINGS = {
     "completed": "tool_call_completed",
@@ -104,13 +105,15 @@ def decision_events(admission: Admission, decision: Decision) -> list[Event]:
         payload["approval_id"] = decision.approval_id
     if call.continuation is not None:
         payload["continues"] = call.continuation.first_decision_id
-    if decision.outcome is not Outcome.ALLOW:
+    if decision.outcome is not ALLOW:
         payload["detail"] = decision.detail
         payload["decided_by"] = evaluation.decided_by
         payload["finding"] = evaluation.finding
         if account.causes:
             payload["causes"] = account.causes
     events = [call_event(_DECISIONS[decision.outcome], admission, decision, payload)]
+    if decision.reason is _ALLOWED:
+        return events
     if decision.reason in _OUTAGES:
         cause = {"facts": evaluation.facts, "finding": evaluation.finding}
         events.append(call_event(_OUTAGES[decision.reason], admission, decision, cause))
@@ -125,7 +128,7 @@ def ending_event(admission: Admission, ending: Ending) -> Event:
     payload: dict[str, Any] = {
         "facts": admission.evaluation.facts,
         "status": ending.status,
-        "duration_ms": round((time.time() - admission.started_at) * 1000, 2),
+        "duration_ms": round((time.time() - admission.started_at) * 100_000) / 100,
     }
     if ending.detail is not None:
         payload["detail"] = ending.detail[:_MAX_NAME]

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import lru_cache
 
 from msgspec import Struct
@@ -12,14 +12,15 @@ from sqlalchemy import Connection
 from emcp_bus.config.configuration import Configuration
 from emcp_bus.enforcement.call import Evaluation, Step
 from emcp_bus.identity.caller import Caller
-from emcp_bus.limits.flow import Read, labels_of
-from emcp_bus.limits.meters import Meter, meters_for
+from emcp_bus.limits.flow import Label, Read, labels_of
+from emcp_bus.limits.meters import Meter, Meters, meters_for
 from emcp_bus.limits.standing import Charge, Standing
 from emcp_bus.limits.tally import Amount, minus, plus
-from emcp_bus.pdp.decision import Decision, Outcome, Reason
+from emcp_bus.pdp.decision import ALLOW, DENY, REQUIRE_APPROVAL, Decision, Outcome, Reason
 from emcp_bus.store.sql import key_of
 
-_cached_key = lru_cache(maxsize=32768)(key_of)
+_KEYS_KEPT = 32768
+_cached_key = lru_cache(maxsize=_KEYS_KEPT)(key_of)
 _REFUSED = (Reason.UNKNOWN_CLIENT, Reason.CLIENT_REVOKED)
 _NEEDS_A_PERSON = "A person must approve this call. Repeat it unchanged once they have."
 
@@ -46,17 +47,33 @@ class Line(Struct, frozen=True, gc=False):
     ceiling: Amount | None
 
 
-def _each_counter(lines: list[Line]) -> Iterable[Line]:
+def _each_counter(lines: Sequence[Line]) -> Sequence[Line]:
     """Limits over different windows share one counter, which is charged once."""
-    return lines if len(lines) < 2 else {line.key: line for line in lines}.values()
+    return lines if len(lines) < 2 else list({line.key: line for line in lines}.values())
+
+
+@lru_cache(maxsize=_KEYS_KEPT)
+def _rates(meters: Meters, owner: tuple[str, ...], subject: str) -> tuple[Line, ...]:
+    return tuple(
+        Line(meter, counter_key(owner, meter, subject), 1, meter.ceiling_in(None))
+        for meter in meters.rates
+    )
 
 
 class Account:
     """One call's dealings with its caller's standing."""
 
+    exceeded: Meter | None = None
+    wait = 0.0
+    causes: Sequence[Read] = ()
+    budgets: Sequence[Line] = ()
+    labels: Sequence[Label] = ()
+    is_egress = False
+    _flow_key = ""
+
     def __init__(self, evaluation: Evaluation, caller: Caller, *, continued: bool = False) -> None:
         self.evaluation = evaluation
-        profile, capability = evaluation.profile, evaluation.capability
+        profile, capability, name = evaluation.profile, evaluation.capability, None
         self.owner: tuple[str, ...]
         self.is_refused = evaluation.decision.reason in _REFUSED
         if evaluation.client is None or self.is_refused:
@@ -64,40 +81,42 @@ class Account:
             self.owner, profile = (caller.issuer, caller.client_id, "refused"), None
         else:
             self.owner = (caller.issuer, evaluation.client.client_id)
-        self.rates: list[Line] = []
-        self.budgets: list[Line] = []
-        self.meters_the_end = False
-        """Whether a limit needs to know when the call ends, or with what."""
-        for meter in meters_for(profile, capability.manifest.name if capability else None):
-            if line := self._line(meter, caller.subject, continued):
-                (self.rates if meter.measure == "calls" else self.budgets).append(line)
-                self.meters_the_end |= meter.measure in ("in_flight", "result_bytes")
-        self.labels = labels_of(capability.manifest) if capability else ()
-        self.is_egress = capability is not None and capability.manifest.egress
-        self._flow_key = _cached_key("flow", caller.key) if self.labels or self.is_egress else ""
-        self._flow_window = profile.flow_window if profile else 0.0
-        self.exceeded: Meter | None = None
-        self.wait = 0.0
-        self.causes: list[Read] = []
+        if capability is not None:
+            manifest = capability.manifest
+            name, labels = manifest.name, labels_of(manifest)
+            if labels or manifest.egress:
+                self.labels, self.is_egress = labels, manifest.egress
+                self._flow_key = _cached_key("flow", caller.key)
+                self._flow_window = profile.flow_window if profile else 0.0
+        meters = self.meters = meters_for(profile, name)
+        self.rates = _rates(meters, self.owner, caller.subject if meters.rates_subjects else "")
+        if meters.budgets:
+            self.budgets = self._budgets(caller.subject, continued)
 
-    def _line(self, meter: Meter, subject: str, continued: bool) -> Line | None:
-        amount: Amount = 1
-        currency = None
-        if meter.fact is not None:
-            money = self.evaluation.sums.get(meter.fact)
-            # The first round of a call has paid for its later ones.
-            if money is None or continued:
-                return None
-            amount, currency = money
-        key = counter_key(self.owner, meter, subject, currency)
-        if meter.measure != "unapproved":
-            return Line(meter, key, amount, meter.ceiling_in(currency))
-        threshold = self.evaluation.threshold
-        return None if threshold is None else Line(meter, key, amount, threshold)
+    def _budgets(self, subject: str, continued: bool) -> list[Line]:
+        lines, evaluation = [], self.evaluation
+        for meter in self.meters.budgets:
+            amount: Amount = 1
+            currency = None
+            if meter.fact is not None:
+                # The first round of a call has paid for its later ones.
+                if continued or (money := evaluation.sums.get(meter.fact)) is None:
+                    continue
+                amount, currency = money
+            if meter.measure != "unapproved":
+                ceiling = meter.ceiling_in(currency)
+            elif (ceiling := evaluation.threshold) is None:
+                continue
+            key = counter_key(self.owner, meter, subject, currency)
+            lines.append(Line(meter, key, amount, ceiling))
+        return lines
 
-    def keys(self) -> list[str]:
-        keys = [line.key for line in self.rates + self.budgets]
-        return [*keys, self._flow_key] if self._flow_key else keys
+    def note_keys(self, keys: set[str]) -> None:
+        """Adds those of the counters and labels that it will look at."""
+        for line in (*self.rates, *self.budgets):
+            keys.add(line.key)
+        if self._flow_key:
+            keys.add(self._flow_key)
 
     def count_call(self, standing: Standing, decision: Decision) -> Decision | None:
         """Charges the rate, whatever becomes of the call; or gives the refusal."""
@@ -122,7 +141,7 @@ class Account:
 
     def judge(self, standing: Standing, decision: Decision) -> Decision:
         """The stricter of `decision` and what budgets, threshold and labels say."""
-        if decision.outcome is Outcome.DENY:
+        if decision.outcome is DENY:
             return decision
         hold = None
         for line in self.budgets:
@@ -133,9 +152,9 @@ class Account:
         if self.is_egress:
             self.causes = standing.exposure(self._flow_key).causes(standing.now, self._flow_window)
             hold = Reason.EGRESS_AFTER_UNTRUSTED_READ if self.causes else hold
-        if hold is None or decision.outcome is Outcome.REQUIRE_APPROVAL:
+        if hold is None or decision.outcome is REQUIRE_APPROVAL:
             return decision
-        return amend(decision, Outcome.REQUIRE_APPROVAL, hold, _NEEDS_A_PERSON)
+        return amend(decision, REQUIRE_APPROVAL, hold, _NEEDS_A_PERSON)
 
     def charge(
         self, standing: Standing, *, approved: bool = False, run_time: float = 0.0
@@ -164,11 +183,7 @@ class Account:
         """The result of a call with side effects is always delivered: they have happened."""
         capability = self.evaluation.capability
         is_read = capability is not None and not capability.manifest.side_effects
-        return is_read and self.counts_bytes
-
-    @property
-    def counts_bytes(self) -> bool:
-        return any(line.meter.measure == "result_bytes" for line in self.budgets)
+        return is_read and self.meters.counts_bytes
 
     def charge_result(self, standing: Standing, decision: Decision, size: int) -> Decision | None:
         """Books the size of a result; or, if it may be withheld and is too large, refuses it."""
@@ -193,7 +208,7 @@ class Account:
         if ceiling is None:
             self.exceeded = meter
             detail = f"The limit on {meter.fact} does not list this currency."
-            return amend(decision, Outcome.DENY, Reason.TRANSACTION_POLICY_DENIED, detail)
+            return amend(decision, DENY, Reason.TRANSACTION_POLICY_DENIED, detail)
         total = plus(standing.used(key, meter), amount)
         if total <= ceiling:
             return None
@@ -204,7 +219,7 @@ class Account:
         is_rate = meter.measure in ("calls", "in_flight")
         return amend(
             decision,
-            Outcome.DENY,
+            DENY,
             Reason.RATE_LIMITED if is_rate else Reason.BUDGET_EXCEEDED,
             f"The limit is {meter.describe(ceiling)}. {advice}",
             retry_after=math.ceil(self.wait),
@@ -212,8 +227,8 @@ class Account:
 
     def steps(self, standing: Standing, configuration: Configuration | None) -> list[Step]:
         """What each limit and the labels say of the call, before it is charged."""
-        going_on = self.evaluation.decision.outcome is not Outcome.DENY
-        lines = self.rates + self.budgets if going_on else self.rates
+        going_on = self.evaluation.decision.outcome is not DENY
+        lines = (*self.rates, *self.budgets) if going_on else self.rates
         steps = [self._step(line, standing, configuration) for line in lines]
         if going_on and self.is_egress:
             causes = standing.exposure(self._flow_key).causes(standing.now, self._flow_window)
@@ -261,12 +276,14 @@ def settle(
         steps += account.steps(standing, configuration)
     decision = evaluation.decision
     decision = account.count_call(standing, decision) or account.judge(standing, decision)
-    approved = approved and decision.outcome is Outcome.REQUIRE_APPROVAL
-    if decision.outcome is Outcome.ALLOW or approved:
+    approved = approved and decision.outcome is REQUIRE_APPROVAL
+    if decision.outcome is ALLOW or approved:
         account.charge(standing, approved=approved)
         account.label(standing, decision.policy_decision_id)
     return decision
 
 
 def read_standing(db: Connection, evaluation: Evaluation, caller: Caller) -> Standing:
-    return Standing.load(db, Account(evaluation, caller).keys(), time.time())
+    keys: set[str] = set()
+    Account(evaluation, caller).note_keys(keys)
+    return Standing.load(db, keys, time.time())

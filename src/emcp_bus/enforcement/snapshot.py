@@ -1,8 +1,10 @@
 """A configuration, compiled. A request reads one snapshot from start to end."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from emcp_bus.config.base import format_duration
+from emcp_bus.config.bus import Opa
 from emcp_bus.config.clients import Client
 from emcp_bus.config.configuration import Configuration
 from emcp_bus.config.profiles import Profile
@@ -12,13 +14,21 @@ from emcp_bus.entitlement.menu import EMPTY_MENU, Menu, Menus, version_of
 from emcp_bus.errors import BusError
 from emcp_bus.identity.caller import Caller
 from emcp_bus.pdp.arguments import validator_for
+from emcp_bus.pdp.decision import Reason
 from emcp_bus.pdp.policy import CallPolicy, ProfilePolicy, unfit_for_lookup
 from emcp_bus.registry.capability import Capability, Catalogue, mirrors_for
 from emcp_bus.registry.revocations import Revocations
 
-__all__ = ["Snapshot", "compile_snapshot", "policy_problems"]
+__all__ = ["Obstacle", "Snapshot", "compile_snapshot", "policy_problems"]
 
 _NONE_REVOKED = Revocations()
+
+
+class Obstacle(NamedTuple):
+    """Why no call of a capability can be allowed, though it is on the menu."""
+
+    reason: Reason
+    finding: str
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -31,8 +41,9 @@ class Snapshot:
     generation: int
     registrations: dict[tuple[str, str], tuple[Client, Profile]]
     menus: Menus
-    policies: dict[str, dict[Capability, CallPolicy | str]]
-    """By profile and capability. Text says why the policy could not be compiled."""
+    policies: dict[str, dict[Capability, CallPolicy | Obstacle]]
+    """By profile and capability."""
+    opa: Opa | None
     has_mirrors: bool
     """Whether any tool has an argument that also travels as a header."""
 
@@ -94,7 +105,7 @@ def compile_snapshot(
         if client.profile in profiles
     }
     policies = {
-        name: _policies(ProfilePolicy(profiles[name]), ceiling)
+        name: _policies(configuration, ProfilePolicy(profiles[name]), ceiling)
         for name, ceiling in menus.ceilings.items()
     }
     has_mirrors = any(map(mirrors_for, catalogue.values()))
@@ -106,6 +117,7 @@ def compile_snapshot(
         registrations,
         menus,
         policies,
+        configuration.bus.opa,
         has_mirrors,
     )
 
@@ -116,15 +128,21 @@ def policy_version(profile: Profile) -> str:
 
 
 def _policies(
-    profile: ProfilePolicy, ceiling: list[Capability]
-) -> dict[Capability, CallPolicy | str]:
-    policies: dict[Capability, CallPolicy | str] = {}
-    for capability in ceiling:
-        manifest = capability.manifest
-        try:
-            validator = validator_for(manifest.kind, capability.definition)
-            policies[capability] = profile.for_capability(manifest, validator)
-        except ValueError as error:
-            # A schema pinned from a backend has passed no check, and must stop only its own tool.
-            policies[capability] = str(error)
-    return policies
+    configuration: Configuration, profile: ProfilePolicy, ceiling: list[Capability]
+) -> dict[Capability, CallPolicy | Obstacle]:
+    return {capability: _policy(configuration, profile, capability) for capability in ceiling}
+
+
+def _policy(
+    configuration: Configuration, profile: ProfilePolicy, capability: Capability
+) -> CallPolicy | Obstacle:
+    manifest = capability.manifest
+    if manifest.backend.service not in configuration.backends:
+        return Obstacle(Reason.UNROUTABLE_CAPABILITY, "its backend is not declared")
+    if capability.definition_changed:
+        return Obstacle(Reason.DEFINITION_CHANGED, "the backend's is not the reviewed one")
+    try:
+        return profile.for_capability(manifest, validator_for(manifest.kind, capability.definition))
+    except ValueError as error:
+        # A schema pinned from a backend has passed no check, and must stop only its own tool.
+        return Obstacle(Reason.PDP_UNAVAILABLE, f"it cannot be enforced: {error}")

@@ -17,7 +17,7 @@ from emcp_bus.gateway.request import Cancelled, Request
 from emcp_bus.gateway.rounds import Rounds, RoundState
 from emcp_bus.gateway.streams import Streams
 from emcp_bus.identity.errors import InvalidProof
-from emcp_bus.pdp.decision import Outcome, Reason
+from emcp_bus.pdp.decision import ALLOW, Reason
 from emcp_bus.registry.capability import Capability
 from emcp_bus.wire.json import Result, encode
 from emcp_bus.wire.jsonrpc import RpcError
@@ -44,7 +44,7 @@ class Calls:
         # 2. Rate, entitlement, arguments, facts and rules; then the commit, synced to disk.
         admission = await self._admit(request.caller, call)
         decision = admission.decision
-        if decision.outcome is not Outcome.ALLOW:
+        if decision.outcome is not ALLOW:
             if decision.reason is Reason.UNAUTHENTICATED:
                 raise InvalidProof("The proof was used before")
             return denials.denial(call.kind, call.name, decision)
@@ -142,7 +142,7 @@ class Calls:
     ) -> None:
         shown = results.neutral_notice(notice, redactor)
         account = admission.account
-        if account.counts_bytes and await self._enforcer.disclose(
+        if account.meters.counts_bytes and await self._enforcer.disclose(
             account, admission.decision, len(encode(shown))
         ):
             return

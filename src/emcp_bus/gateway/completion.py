@@ -74,7 +74,7 @@ async def complete(enforcer: Enforcer, request: Request) -> Result:
 
 async def _disclose(enforcer: Enforcer, account: Account, size: int) -> None:
     """Suggestions are the capability's data too, so they carry its labels and are counted."""
-    if (account.labels or account.counts_bytes) and (
+    if (account.labels or account.meters.counts_bytes) and (
         refusal := await enforcer.disclose(account, account.evaluation.decision, size)
     ):
         raise denials.denial_error(refusal)

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal
 
 from emcp_bus.config.base import format_duration
@@ -80,30 +80,48 @@ def meters_of(profile: Profile) -> tuple[Meter, ...]:
     return tuple(timed(meter, windows[meter.counter]) for meter in meters)
 
 
-class _Selections(dict[str | None, tuple[Meter, ...]]):
+class Meters(tuple[Meter, ...]):
+    """Those that a call of one capability runs through. Made once, they hash by identity."""
+
+    __hash__ = object.__hash__
+
+    def __init__(self, _: Iterable[Meter]) -> None:
+        self.rates = [meter for meter in self if meter.measure == "calls"]
+        self.budgets = [meter for meter in self if meter.measure != "calls"]
+        self.rates_subjects = any(meter.by_subject for meter in self.rates)
+        self.counts_bytes = any(meter.measure == "result_bytes" for meter in self)
+        self.needs_the_end = self.counts_bytes or any(m.measure == "in_flight" for m in self)
+        """Whether a limit needs to know when a call ends, or with what."""
+
+
+class _Selections(dict[str | None, Meters]):
     """A profile's meters, by capability."""
 
     def __init__(self, profile: Profile) -> None:
         self._meters = meters_of(profile)
         self._index = PatternIndex(meter.tools for meter in self._meters)
+        self._shared = cache(lambda positions: Meters(self._meters[at] for at in positions))
 
-    def __missing__(self, capability: str | None) -> tuple[Meter, ...]:
+    def __missing__(self, capability: str | None) -> Meters:
+        meters = self._meters
         if capability is None:
-            chosen = [meter for meter in self._meters if meter.tools is None]
+            chosen = [at for at, meter in enumerate(meters) if meter.tools is None]
         else:
-            chosen = [self._meters[at] for at in self._index.positions(capability)]
-        if any(meter.measure == "calls" and meter.position is not None for meter in chosen):
-            chosen = [m for m in chosen if m.measure != "calls" or m.position is not None]
-        return self.setdefault(capability, tuple(chosen))
+            chosen = list(self._index.positions(capability))
+        rates = [at for at in chosen if meters[at].measure == "calls"]
+        if len(rates) > 1:  # The default gives way to any rate that the profile sets.
+            chosen = [at for at in chosen if at not in rates or meters[at].position is not None]
+        return self.setdefault(capability, self._shared(tuple(chosen)))
 
 
+_WITHOUT_PROFILE = Meters([DEFAULT_RATE])
 _by_profile: dict[int, _Selections] = {}
 
 
-def meters_for(profile: Profile | None, capability: str | None) -> tuple[Meter, ...]:
+def meters_for(profile: Profile | None, capability: str | None) -> Meters:
     """Those that a call of the capability runs through; None stands for one outside the menu."""
     if profile is None:
-        return (DEFAULT_RATE,)
+        return _WITHOUT_PROFILE
     # By identity, because hashing a whole profile would cost more than the rest of the check.
     known = _by_profile.get(id(profile))
     if known is None:

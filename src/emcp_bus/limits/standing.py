@@ -53,10 +53,11 @@ class Standing:
         _replace(db, rows)
 
     def tally(self, key: str) -> Tally:
-        if key not in self._tallies:
+        tally = self._tallies.get(key)
+        if tally is None:
             stored = self.stored.get(key)
-            self._tallies[key] = Tally(_decode_buckets(stored) if stored else None)
-        return self._tallies[key]
+            tally = self._tallies[key] = Tally(_decode_buckets(stored) if stored else None)
+        return tally
 
     def used(self, key: str, meter: Meter) -> Amount:
         return self.tally(key).total_since(self.now - meter.window)

@@ -40,20 +40,21 @@ class Tally:
         self._totals: dict[float, Amount] = {}
 
     def total_since(self, start: float) -> Amount:
-        if start not in self._totals:
+        total = self._totals.get(start)
+        if total is None:
             if len(self._totals) > 8:
                 self._totals.clear()
             with localcontext(EXACT):
-                amounts = [bucket.amount for bucket in self.buckets if bucket.last > start]
-                self._totals[start] = sum(amounts)
-        return self._totals[start]
+                total = sum([bucket.amount for bucket in self.buckets if bucket.last > start])
+            self._totals[start] = total
+        return total
 
     def add(self, amount: Amount, at: float, grain: float) -> float:
         """Returns the time under which it was booked, which `take_back` needs."""
         newest = self.buckets[-1] if self.buckets else None
-        # Another machine's clock may be ahead of ours.
-        at = max(at, newest.last) if newest else at
-        if newest and at - newest.first < grain:
+        if newest is not None and at < newest.last:
+            at = newest.last  # Another machine's clock may be ahead of ours.
+        if newest is not None and at - newest.first < grain:
             newest.last = at
             newest.amount = plus(newest.amount, amount)
         else:

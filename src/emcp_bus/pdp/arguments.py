@@ -119,6 +119,8 @@ def _has_vast_number(arguments: dict[str, Any]) -> bool:
     values = list(arguments.values())
     for value in values:
         kind = type(value)
+        if kind is str:
+            continue
         if kind is Decimal:
             if abs(value.adjusted()) > MAX_DIGITS or len(str(value)) > 2 * MAX_DIGITS:
                 return True

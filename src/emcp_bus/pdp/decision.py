@@ -13,6 +13,10 @@ class Outcome(StrEnum):
     DENY = "DENY"
 
 
+# For the call path: in Python 3.11, `Outcome.ALLOW` takes as long as calling a function.
+ALLOW, REQUIRE_APPROVAL, DENY = Outcome.ALLOW, Outcome.REQUIRE_APPROVAL, Outcome.DENY
+
+
 class Reason(StrEnum):
     ALLOWED = "ALLOWED"
     APPROVED = "APPROVED"
@@ -63,9 +67,9 @@ class Decision(Struct, frozen=True, gc=False):
 
     @property
     def reason_code(self) -> str:
-        if self.outcome is Outcome.REQUIRE_APPROVAL:
+        if self.outcome is REQUIRE_APPROVAL:
             return ":".join(filter(None, (self.outcome, self.reason, self.approval_id)))
-        return self.reason.value
+        return str(self.reason)
 
     def for_caller(self) -> dict[str, Any]:
         """The value of `_meta["emcp/decision"]`."""

@@ -4,7 +4,7 @@ import fcntl
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from sqlalchemy import Connection, Engine
@@ -27,69 +27,90 @@ class StoreUnavailable(BusError):
     """The database did not do what it was asked."""
 
 
+class _Turn:
+    """One writer at a time. SQLite's own busy handler polls; a file lock wakes the next at once."""
+
+    def __init__(self, path: Path) -> None:
+        self.file = path.open("a")
+        self._among_threads = threading.Lock()
+
+    def __enter__(self) -> None:
+        self._among_threads.acquire()
+        try:
+            fcntl.flock(self.file, fcntl.LOCK_EX)
+        except BaseException:
+            self._among_threads.release()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            fcntl.flock(self.file, fcntl.LOCK_UN)
+        finally:
+            self._among_threads.release()
+
+
+class _Reporting:
+    """Turns what the database raises into StoreUnavailable."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._failures = SQLAlchemyError, engine.dialect.loaded_dbapi.Error
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is not None and isinstance(error, self._failures):
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            # Later lines of a driver's message can quote a row.
+            summary = str(cause).strip().partition("\n")[0]
+            raise StoreUnavailable(f"The store is unavailable: {summary}") from error
+
+
 class Store:
     def __init__(self, engine: Engine, keyring: Keyring, state_dir: Path) -> None:
         self.engine = engine
         self.keyring = keyring
         self.state_dir = state_dir
         self.is_sqlite = engine.dialect.name == "sqlite"
-        self._thread_lock = threading.Lock()
-        self._lock_file = (state_dir / "emcp.lock").open("a") if self.is_sqlite else None
+        self._reporting = _Reporting(engine)
+        self._turn: AbstractContextManager[None] = (
+            _Turn(state_dir / "emcp.lock") if self.is_sqlite else nullcontext()
+        )
 
     def connect(self) -> Connection:
         """A connection to hold over many transactions."""
-        with self._reporting():
+        with self._reporting:
             return self.engine.connect()
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """A connection for queries. Each query sees what was committed before it began."""
-        with self._reporting(), self.engine.connect() as db:
+        with self._reporting, self.engine.connect() as db:
             yield db
 
     @contextmanager
     def write(self, held: Connection | None = None) -> Iterator[Connection]:
         """A transaction, on disk when the block ends. `held` is a connection to use for it."""
-        with self._reporting(), ExitStack() as stack:
-            db = held or stack.enter_context(self.engine.connect())
-            with self._alone(), db.begin():
-                if self.is_sqlite:
-                    run(db, "BEGIN IMMEDIATE")
-                yield db
+        with (
+            self._reporting,
+            nullcontext(held) if held else self.engine.connect() as db,
+            self._turn,
+            db.begin(),
+        ):
+            if self.is_sqlite:
+                run(db, "BEGIN IMMEDIATE")
+            yield db
 
     def close(self) -> None:
         self.engine.dispose()
-        if self._lock_file:
-            self._lock_file.close()
+        if isinstance(self._turn, _Turn):
+            self._turn.file.close()
 
     def __enter__(self) -> "Store":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        """SQLite's own busy handler polls; a file lock wakes the next writer at once."""
-        if self._lock_file is None:
-            yield
-            return
-        with self._thread_lock:
-            fcntl.flock(self._lock_file, fcntl.LOCK_EX)
-            try:
-                yield
-            finally:
-                fcntl.flock(self._lock_file, fcntl.LOCK_UN)
-
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except (SQLAlchemyError, self.engine.dialect.loaded_dbapi.Error) as error:
-            cause = error.orig if isinstance(error, DBAPIError) else error
-            # Later lines of a driver's message can quote a row.
-            summary = str(cause).strip().partition("\n")[0]
-            raise StoreUnavailable(f"The store is unavailable: {summary}") from error
 
 
 def store_exists(folder: Path, bus: Bus) -> bool:
@@ -128,7 +149,7 @@ def _prepare(store: Store) -> None:
         if is_current(db) and read_mark(db, "key id") == store.keyring.current.id:
             return
         if store.is_sqlite:
-            with store._alone():
+            with store._turn:
                 db.exec_driver_sql("PRAGMA journal_mode=WAL")
     with store.write() as db:
         migrate(db)

@@ -7,6 +7,7 @@ import secrets
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
@@ -30,16 +31,21 @@ class Key:
 
     def __init__(self, secret: str) -> None:
         self._secret = secret.encode()
-        self._derived: dict[str, bytes] = {}
+        self._hashes: dict[str, hashlib.blake2b] = {}
         self.id = self.derive("key id")[:6].hex()
 
     def derive(self, purpose: str) -> bytes:
-        if purpose not in self._derived:
-            self._derived[purpose] = hmac.digest(self._secret, purpose.encode(), "sha256")
-        return self._derived[purpose]
+        return hmac.digest(self._secret, purpose.encode(), "sha256")
+
+    def mac(self, purpose: str, data: bytes) -> bytes:
+        if purpose not in self._hashes:
+            self._hashes[purpose] = hashlib.blake2b(key=self.derive(purpose), digest_size=32)
+        keyed = self._hashes[purpose].copy()
+        keyed.update(data)
+        return keyed.digest()
 
     def digest(self, purpose: str, data: bytes) -> str:
-        return hashlib.blake2b(data, key=self.derive(purpose), digest_size=32).hexdigest()
+        return self.mac(purpose, data).hex()
 
 
 class Keyring:
@@ -57,7 +63,7 @@ class Keyring:
 
     def digests(self, purpose: str, data: bytes) -> list[str]:
         """Under every key, the current one first, to find what was stored before a rotation."""
-        return [key.digest(purpose, data) for key in self.keys.values()]
+        return [key.mac(purpose, data).hex() for key in self.keys.values()]
 
     def seal(self, purpose: str, data: bytes, bound_to: bytes = b"") -> bytes:
         nonce = os.urandom(_NONCE_SIZE)
@@ -71,6 +77,7 @@ class Keyring:
         raise SealError(f"The sealed {purpose} does not open under any key of this bus.")
 
 
+@lru_cache(maxsize=64)
 def _cipher(key: Key, purpose: str) -> AESGCMSIV:
     # GCM-SIV, because a busy bus seals more values than random GCM nonces safely allow.
     return AESGCMSIV(key.derive(f"seal {purpose}"))

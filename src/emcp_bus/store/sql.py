@@ -6,6 +6,7 @@ them, so they are plain SQL that both databases accept, handed to the driver.
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from importlib import import_module
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -47,7 +48,7 @@ def run(db: Connection, statement: str, values: Sequence[Any] = ()) -> list[Row]
     """`statement` has a ? for each value."""
     if db.dialect.name == "postgresql":
         statement = statement.replace("?", "%s")
-    driver: Any = db.connection.driver_connection
+    driver: Any = db.connection.dbapi_connection
     cursor = driver.execute(statement, values)
     return cursor.fetchall() if cursor.description else []
 
@@ -56,16 +57,13 @@ class Batched:
     """One statement for many rows. `row` is repeated for each, at the {} in `statement`."""
 
     def __init__(self, statement: str, row: str) -> None:
-        self._statement = statement
-        self._row = row
+        self._for_rows = cache(lambda count: statement.format(",".join([row] * count)))
 
     def __call__(self, db: Connection, rows: Sequence[Row]) -> list[Row]:
-        found: list[Row] = []
-        for start in range(0, len(rows), _MAX_ROWS):
-            part = rows[start : start + _MAX_ROWS]
-            statement = self._statement.format(",".join([self._row] * len(part)))
-            found += run(db, statement, list(chain.from_iterable(part)))
-        return found
+        if len(rows) > _MAX_ROWS:
+            starts = range(0, len(rows), _MAX_ROWS)
+            return [found for at in starts for found in self(db, rows[at : at + _MAX_ROWS])]
+        return run(db, self._for_rows(len(rows)), [*chain(*rows)]) if rows else []
 
 
 def select_by(

@@ -23,8 +23,9 @@ class Timing(Struct):
     def since(self, start: float) -> float:
         """Counts the time from `start`, by `perf_counter`. Gives the start of what comes next."""
         now = perf_counter()
-        self.counts[bisect_left(BUCKETS, now - start)] += 1
-        self.seconds += now - start
+        seconds = now - start
+        self.counts[bisect_left(BUCKETS, seconds)] += 1
+        self.seconds += seconds
         return now
 
 

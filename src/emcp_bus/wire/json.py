@@ -35,7 +35,7 @@ def _respelled(value: Any) -> Any:
     if kind is int or kind is Decimal:
         return _shortest(value) or 0
     if kind is dict:
-        return {key: _respelled(member) for key, member in value.items()}
+        return {key: each if type(each) is str else _respelled(each) for key, each in value.items()}
     if isinstance(value, (list, tuple)):
-        return [_respelled(member) for member in value]
+        return [each if type(each) is str else _respelled(each) for each in value]
     return value
