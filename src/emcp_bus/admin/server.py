@@ -1,33 +1,21 @@
 """The process behind the admin port. Workers import this module, so it imports little itself."""
 
-import asyncio
 import logging
 import select
-import signal
-import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
-
-import uvicorn
-import uvloop
 
 from emcp_bus.audit.summaries import Summariser
 from emcp_bus.config.bus import Bus
 from emcp_bus.config.exposure import is_loopback
 from emcp_bus.errors import BusError
-from emcp_bus.gateway.connection import Connection, server_config
 from emcp_bus.gateway.listening import Port
 from emcp_bus.store.database import open_store
 
 logger = logging.getLogger(__name__)
-
-_GRACE = 2
 
 
 @dataclass(frozen=True)
@@ -47,11 +35,12 @@ class AdminPort:
             # A replica that nobody visits spends neither time nor memory on a web framework.
             select.select([self.port.socket], [], [])
             from emcp_bus.admin.app import build_app
+            from emcp_bus.admin.listener import listen
             from emcp_bus.admin.plane import Plane
 
             plane = Plane(store, self.bus, on_loopback=is_loopback(self.port.address.host))
             _repeat("Following the configuration", lambda: not plane.snapshot())
-            uvloop.run(_Server(build_app(plane), self.port, self.bus).serve())
+            listen(build_app(plane), self.port, self.bus)
 
 
 def _repeat(name: str, chore: Callable[[], bool]) -> None:
@@ -70,28 +59,3 @@ def _repeat(name: str, chore: Callable[[], bool]) -> None:
             time.sleep(0 if has_more else 1)
 
     threading.Thread(target=for_ever, name=name, daemon=True).start()
-
-
-class _Server(uvicorn.Server):
-    """With the gateway's own connections, which bound the size of a request and its time."""
-
-    def __init__(self, app: Any, port: Port, bus: Bus) -> None:
-        super().__init__(server_config(app, _GRACE))
-        self._port = port
-        self.limits = bus.limits
-
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        asyncio.get_running_loop().add_signal_handler(
-            signal.SIGTERM, self.handle_exit, signal.SIGTERM, None
-        )
-        yield
-
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        listener = await asyncio.get_running_loop().create_server(
-            partial(Connection, self.config, self.server_state, self),
-            sock=self._port.socket,
-            ssl=self._port.tls,
-            ssl_handshake_timeout=self.limits.header_timeout if self._port.tls else None,
-        )
-        self.servers, self.started = [listener], True

@@ -79,10 +79,8 @@ class Enforcer:
         if self._floods.last_answer(self.snapshot, caller, call) and (
             refusal := await self._again(caller, call)
         ):
-            evaluation = Evaluation(refusal)
-            return _counted(
-                Admission(self.snapshot, caller, call, evaluation, _NO_HEADERS, keyring)
-            )
+            refused = Evaluation(refusal)
+            return _counted(Admission(self.snapshot, caller, call, refused, _NO_HEADERS, keyring))
         for _ in range(_MAX_ATTEMPTS):
             snapshot, clock = self.snapshot, perf_counter()
             evaluation = await evaluate(snapshot, caller, call, self._sources)

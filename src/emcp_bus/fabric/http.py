@@ -94,7 +94,7 @@ class HttpClient:
         self.sockets = Sockets(backend, self.url)
         self._fixed_headers = (
             f"Host: {self.url.host_port_subcomponent}\r\n"
-            "User-Agent: emcp-bus\r\nAccept-Encoding: identity\r\n"
+            "User-Agent: emcp-bus\r\nAccept-Encoding: identity"
         )
 
     async def send(
@@ -129,12 +129,12 @@ class HttpClient:
     def _serialise(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes | None
     ) -> bytes:
-        if not "".join((target, *headers, *headers.values())).isprintable() or " " in target:
+        lines = [*map(": ".join, headers.items())]
+        if not (target + "".join(lines)).isprintable() or " " in target:
             raise BackendError("a header or the path holds a control character", may_have_run=False)
-        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
         if body is not None or method in ("POST", "PUT", "PATCH"):
-            lines += f"Content-Length: {len(body or b'')}\r\n"
-        head = f"{method} {target} HTTP/1.1\r\n{self._fixed_headers}{lines}\r\n"
+            lines.append(f"Content-Length: {len(body or b'')}")
+        head = "\r\n".join([f"{method} {target} HTTP/1.1", self._fixed_headers, *lines, "\r\n"])
         return head.encode() + (body or b"")
 
 

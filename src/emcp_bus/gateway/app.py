@@ -6,10 +6,11 @@ from emcp_bus.gateway.endpoint import METHODS, Endpoint
 from emcp_bus.gateway.exchange import ClientLeft, Exchange, NoRoom, Receive, Scope, Send, refusal
 from emcp_bus.gateway.handlers import Handlers
 from emcp_bus.gateway.legacy.sessions import Sessions
+from emcp_bus.gateway.listening import Address
 from emcp_bus.gateway.peers import SESSIONS_PATH, Peers
 from emcp_bus.gateway.reports import Reports
 from emcp_bus.gateway.room import Room
-from emcp_bus.gateway.site import Address, Site
+from emcp_bus.gateway.site import Site
 from emcp_bus.identity.authenticator import Authenticator
 from emcp_bus.identity.errors import Unauthenticated
 from emcp_bus.pdp.decision import Reason

@@ -46,6 +46,21 @@ class Connection(HttpToolsProtocol):
     A timer runs only while part of a request is outstanding, so one that arrives whole costs none.
     """
 
+    # Past 30 attributes, Python would give each connection a dictionary of its own, and slow it.
+    __slots__ = (
+        "_awaiting",
+        "_chunk_size",
+        "_idle_since",
+        "_idle_timer",
+        "_owner",
+        "_read_timer",
+        "_received",
+        "_write_timer",
+        "from_peer",
+        "is_lost",
+        "on_lost",
+    )
+
     def __init__(
         self, config: Config, server_state: ServerState, owner: Limited, *, from_peer: bool = False
     ) -> None:

@@ -6,12 +6,26 @@ import ssl
 from contextlib import suppress
 from typing import NamedTuple
 
+from yarl import URL
+
 from emcp_bus.config.bus import Tls
 from emcp_bus.errors import BusError
-from emcp_bus.gateway.site import Address
 
 BACKLOG = 4096
 _OPEN_FILES = 65536
+
+
+class Address(NamedTuple):
+    """What the bus listens on."""
+
+    scheme: str
+    host: str
+    port: int
+
+    @property
+    def url(self) -> str:
+        host = "localhost" if self.host in ("0.0.0.0", "::", "") else self.host
+        return str(URL.build(scheme=self.scheme, host=host, port=self.port, path="/mcp"))
 
 
 class Port(NamedTuple):

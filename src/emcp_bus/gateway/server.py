@@ -1,16 +1,16 @@
 """The gateway as a whole: a supervisor, its workers, and whatever runs beside them."""
 
+import gc
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from emcp_bus.config.bus import Bus
 from emcp_bus.gateway.listening import Port, allow_many_connections
-from emcp_bus.gateway.peers import Peers
 from emcp_bus.gateway.supervisor import Child, Supervisor
-from emcp_bus.gateway.worker import Worker
 from emcp_bus.telemetry.readings import readings_folder
 
 Companion = Callable[[Callable[[], None]], None]
@@ -32,13 +32,19 @@ def run_gateway(
     if workers == 1:
         sockets.rmdir()  # Only its name is needed.
     readings_folder().mkdir(mode=0o700)
+    if workers > 1:
+        import_module("emcp_bus.gateway.worker")  # So that they share one copy of their code.
 
-    children = [
-        Child(f"worker {n + 1}", Worker(folder, bus, port, Peers(sockets, workers, n)).run)
-        for n in range(workers)
-    ]
+    def work(number: int, ready: Callable[[], None]) -> None:
+        from emcp_bus.gateway.peers import Peers
+        from emcp_bus.gateway.worker import Worker
+
+        Worker(folder, bus, port, Peers(sockets, workers, number)).run(ready)
+
+    children = [Child(f"worker {n + 1}", partial(work, n)) for n in range(workers)]
     children += [Child(name, partial(_beside, port, run)) for name, run in companions.items()]
     clean_up = partial(_remove, sockets, readings_folder())
+    gc.freeze()  # Or a child's collector would write to, and so copy, each page that it shares.
     Supervisor(children, port.socket, clean_up).run(on_ready)
 
 

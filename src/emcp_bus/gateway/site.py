@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from typing import NamedTuple
 
 from yarl import URL
 
 from emcp_bus.config.bus import Bus
 from emcp_bus.config.exposure import is_loopback
 from emcp_bus.gateway.exchange import Exchange, Receive, Scope, Send, refusal
+from emcp_bus.gateway.listening import Address
 from emcp_bus.identity import embedded
 from emcp_bus.identity.metadata import ProtectedResource, origin_of
 from emcp_bus.store.database import Store
@@ -21,19 +21,6 @@ _LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
 _EXPOSED = (b"access-control-expose-headers", b"mcp-session-id, retry-after, www-authenticate")
 
 logger = logging.getLogger(__name__)
-
-
-class Address(NamedTuple):
-    """What the bus listens on."""
-
-    scheme: str
-    host: str
-    port: int
-
-    @property
-    def url(self) -> str:
-        host = "localhost" if self.host in ("0.0.0.0", "::", "") else self.host
-        return str(URL.build(scheme=self.scheme, host=host, port=self.port, path="/mcp"))
 
 
 class Site:
