@@ -51,9 +51,11 @@ def call_of(
     continuation: Continuation | None,
 ) -> Call:
     meta = request.meta
-    trace = traceparent_in(meta)
     if "inputResponses" in request.params:
         _check_answers(request.params["inputResponses"])
+    if continuation is None and _ENVELOPE.issuperset(meta):
+        return Call(kind, name, arguments, request.id, proof=request.proof)
+    trace = traceparent_in(meta)
     return Call(
         kind,
         name,

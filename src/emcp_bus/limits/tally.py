@@ -1,6 +1,8 @@
 """The one counter behind every limit: exact amounts in a sliding window."""
 
+from bisect import bisect_right
 from decimal import Decimal, localcontext
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -9,6 +11,7 @@ from emcp_bus.pdp.money import EXACT
 Amount = int | Decimal
 
 _MAX_BUCKETS = 128
+_last, _amount = attrgetter("last"), attrgetter("amount")
 
 
 def plus(first: Amount, second: Amount) -> Amount:
@@ -33,35 +36,30 @@ class Tally:
     So a total is never too low, and no window of that length ever holds more than its limit.
     """
 
-    __slots__ = ("_totals", "buckets")
+    __slots__ = ("_total", "buckets")
 
     def __init__(self, buckets: list[Bucket] | None = None) -> None:
         self.buckets = buckets or []
-        self._totals: dict[float, Amount] = {}
+        """Oldest first."""
+        self._total = _sum_of(self.buckets)
 
     def total_since(self, start: float) -> Amount:
-        total = self._totals.get(start)
-        if total is None:
-            if len(self._totals) > 8:
-                self._totals.clear()
-            with localcontext(EXACT):
-                total = sum([bucket.amount for bucket in self.buckets if bucket.last > start])
-            self._totals[start] = total
-        return total
+        buckets = self.buckets
+        if not buckets or buckets[0].last > start:
+            return self._total
+        return _sum_of(buckets[bisect_right(buckets, start, key=_last) :])
 
     def add(self, amount: Amount, at: float, grain: float) -> float:
         """Returns the time under which it was booked, which `take_back` needs."""
-        newest = self.buckets[-1] if self.buckets else None
-        if newest is not None and at < newest.last:
-            at = newest.last  # Another machine's clock may be ahead of ours.
-        if newest is not None and at - newest.first < grain:
-            newest.last = at
-            newest.amount = plus(newest.amount, amount)
-        else:
-            self.buckets.append(Bucket(at, at, amount))
-        for start, total in self._totals.items():
-            if at > start:
-                self._totals[start] = plus(total, amount)
+        self._total = plus(self._total, amount)
+        if self.buckets:
+            newest = self.buckets[-1]
+            if at < newest.last:
+                at = newest.last  # Another machine's clock may be ahead of ours.
+            if at - newest.first < grain:
+                newest.last, newest.amount = at, plus(newest.amount, amount)
+                return at
+        self.buckets.append(Bucket(at, at, amount))
         return at
 
     def take_back(self, amount: Amount, at: float) -> None:
@@ -69,7 +67,7 @@ class Tally:
             if bucket.first <= at <= bucket.last:
                 bucket.amount = max(minus(bucket.amount, amount), 0)
                 break
-        self._totals.clear()
+        self._keep([bucket for bucket in self.buckets if bucket.amount])
 
     def frees(self, excess: Amount, start: float) -> float | None:
         """Seconds until that much has left the window that now begins at `start`."""
@@ -82,9 +80,21 @@ class Tally:
 
     def trim(self, now: float, keep: float) -> None:
         """Forget what no window holds, and keep the rest short by joining old buckets."""
-        live = [bucket for bucket in self.buckets if bucket.amount and bucket.last > now - keep]
-        self.buckets = live if len(live) <= _MAX_BUCKETS else _coarser(live, now)
-        self._totals.clear()
+        if self.buckets and self.buckets[0].last <= now - keep:
+            self._keep(self.buckets[bisect_right(self.buckets, now - keep, key=_last) :])
+        if len(self.buckets) > _MAX_BUCKETS:
+            self.buckets = _coarser(self.buckets, now)
+
+    def _keep(self, buckets: list[Bucket]) -> None:
+        self.buckets, self._total = buckets, _sum_of(buckets)
+
+
+def _sum_of(buckets: list[Bucket]) -> Amount:
+    total: Amount = sum(map(_amount, buckets))
+    if type(total) is not int:  # It may have been rounded.
+        with localcontext(EXACT):
+            total = sum(map(_amount, buckets))
+    return total
 
 
 def _coarser(buckets: list[Bucket], now: float) -> list[Bucket]:
