@@ -19,7 +19,7 @@ from tests.support.policies import AGENT, capability, one_tool, profile, resourc
 async def test_a_flood_with_a_revoked_token_leaves_the_clients_other_tokens_alone(
     workers, monkeypatch
 ):
-    monkeypatch.setattr(meters, "DEFAULT_RATE", meters.Meter("calls", 2, 60.0))
+    monkeypatch.setattr(meters, "WITHOUT_PROFILE", meters.Meters([meters.Meter("calls", 2, 60.0)]))
     stolen, fresh = (Caller(*AGENT.key, token_id=name) for name in ("stolen", "fresh"))
     await workers.start([capability()], count=1)
     revoke(workers.store, Target("token", "stolen"), os_user())

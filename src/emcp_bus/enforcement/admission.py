@@ -35,14 +35,6 @@ class Ending(Struct, frozen=True):
     """Of the backend's JSON-RPC error, as the caller is to get it."""
 
 
-class Aside(Struct):
-    """A backend's words that are no call's result: progress, a log message or a completion."""
-
-    account: Account
-    decision: Decision
-    size: int
-
-
 class Ruling(Struct, gc=False):
     """The final decision, and what was spent on it."""
 

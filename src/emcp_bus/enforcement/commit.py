@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 
-from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
@@ -11,13 +10,13 @@ from emcp_bus.approval.names import aliases_of
 from emcp_bus.approval.requests import Desk, Request, return_grant, seal_details
 from emcp_bus.audit.chain import searchable
 from emcp_bus.audit.events import Event, new_id
-from emcp_bus.enforcement.admission import Admission, Aside, Ending, Ruling
+from emcp_bus.enforcement.admission import Admission, Ending, Ruling
 from emcp_bus.enforcement.call import Continuation
+from emcp_bus.enforcement.entries import Aside, Belated, Closing, Entry, Proof, Toll, Wanted
 from emcp_bus.enforcement.records import decision_events
-from emcp_bus.enforcement.settle import Account, amend
+from emcp_bus.enforcement.settle import amend
 from emcp_bus.identity.dpop import PROOF_MEMORY
 from emcp_bus.limits.idempotency import Claim, Claims, keep_result, release_claim
-from emcp_bus.limits.meters import Meter
 from emcp_bus.limits.nonces import Nonces
 from emcp_bus.limits.standing import Standing
 from emcp_bus.pdp.decision import ALLOW, DENY, REQUIRE_APPROVAL, Decision, Reason
@@ -28,44 +27,13 @@ from emcp_bus.store.sql import lock
 _IN_FLIGHT_MARGIN = 5.0
 
 
-class Closing(Struct):
-    """The end of an allowed call."""
-
-    admission: Admission
-    ending: Ending
-    event: Event
-    settles: bool
-
-
-class Belated(Struct):
-    """A decision that was made while the store was away."""
-
-    admission: Admission
-    events: list[Event]
-    counts: bool
-
-
-class Proof(Struct):
-    name: str
-
-
-class Toll(Struct):
-    """A request that is not a call, but has a rate."""
-
-    key: str
-    meter: Meter
-
-
-Entry = Admission | Closing | Aside | Belated | Proof | Toll | Event
-
-
 class Commit:
     """Reads once all that its entries need, under their clients' locks, and writes it back once."""
 
     def __init__(
         self, db: Connection, keyring: Keyring, writer: str, entries: Sequence[Entry]
     ) -> None:
-        wanted = _Wanted(entries)
+        wanted = Wanted(entries)
         lock(db, wanted.locks | {writer})
         self._db = db
         self._keyring = keyring
@@ -278,58 +246,6 @@ class Commit:
 
     def _spend_proof(self, name: str) -> bool:
         return self._nonces.spend(name, self.standing.now + PROOF_MEMORY)
-
-
-def needs_settling(admission: Admission, ending: Ending) -> bool:
-    """Whether the end of the call changes more than the record."""
-    ruling = admission.ruling
-    return bool(
-        (ending.status == "not_sent" and (ruling.charges or ruling.spent_approval))
-        or admission.account.meters.needs_the_end
-        or ruling.claimed_key
-        or admission.call.continuation
-    )
-
-
-class _Wanted:
-    """The locks and rows that some entries need."""
-
-    def __init__(self, entries: Sequence[Entry]) -> None:
-        self.locks: set[object] = set()
-        self.standings: set[str] = set()
-        self.nonces: set[str] = set()
-        self.claims: set[str] = set()
-        self.bindings: set[str] = set()
-        for entry in entries:
-            match entry:
-                case Admission():
-                    self._for_call(entry)
-                case Closing() if not entry.settles:
-                    pass
-                case Closing() | Belated():
-                    self._for_account(entry.admission.account)
-                case Aside():
-                    self._for_account(entry.account)
-                case Proof():
-                    self.nonces.add(entry.name)
-                case Toll():
-                    self.locks.add(entry.key)
-                    self.standings.add(entry.key)
-        self.locks |= self.nonces
-
-    def _for_account(self, account: Account) -> None:
-        self.locks.add(account.owner)
-        account.note_keys(self.standings)
-
-    def _for_call(self, admission: Admission) -> None:
-        self._for_account(admission.account)
-        self.bindings.update(admission.bindings)
-        if admission.idempotency_key:
-            self.claims.add(admission.idempotency_key)
-        if admission.call.proof:
-            self.nonces.add(admission.call.proof)
-        if admission.call.continuation and (round_key := admission.round_to_spend):
-            self.nonces.add(round_key)
 
 
 def _deny(decision: Decision, reason: Reason, detail: str) -> Ruling:

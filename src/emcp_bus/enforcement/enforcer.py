@@ -8,9 +8,9 @@ from typing import Self
 
 from emcp_bus.audit.events import Event
 from emcp_bus.downstream.errors import CredentialUnavailable
-from emcp_bus.enforcement.admission import Admission, Aside, Ending, Ruling
+from emcp_bus.enforcement.admission import Admission, Ending, Ruling
 from emcp_bus.enforcement.call import Call, Evaluation
-from emcp_bus.enforcement.commit import Proof, Toll
+from emcp_bus.enforcement.entries import Aside, Proof, Toll
 from emcp_bus.enforcement.evaluate import evaluate
 from emcp_bus.enforcement.floods import Floods
 from emcp_bus.enforcement.follower import Follower

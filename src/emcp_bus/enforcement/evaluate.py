@@ -144,8 +144,8 @@ class _Case:
         )
         policy = snapshot.policies[profile.name][capability]
         if isinstance(policy, Obstacle):
-            key = ("capabilities", manifest.name, "backend")
-            raise Refusal(policy.reason, "definition", policy.finding, key)
+            route = ("capabilities", manifest.name, "backend")
+            raise Refusal(policy.reason, "definition", policy.finding, route)
         return request, policy
 
     def validate(self, request: Request, policy: CallPolicy) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 from msgspec import Struct
 
 from emcp_bus.audit.events import Event, event
-from emcp_bus.enforcement.admission import Admission, Aside, Ending, Ruling
-from emcp_bus.enforcement.commit import Belated, Closing, Entry, Proof, Toll, needs_settling
+from emcp_bus.enforcement.admission import Admission, Ending, Ruling
+from emcp_bus.enforcement.entries import Aside, Belated, Closing, Entry, Proof, Toll, needs_settling
 from emcp_bus.enforcement.outage import Outage, audit_unavailable
 from emcp_bus.enforcement.records import ending_event
 from emcp_bus.enforcement.writer import Batch, Writer

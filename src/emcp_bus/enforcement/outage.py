@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 
 from emcp_bus.enforcement.admission import Admission, Ruling
-from emcp_bus.enforcement.commit import Belated
+from emcp_bus.enforcement.entries import Belated
 from emcp_bus.enforcement.records import decision_events
 from emcp_bus.enforcement.settle import amend
 from emcp_bus.limits.standing import Standing

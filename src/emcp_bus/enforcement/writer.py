@@ -9,10 +9,11 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from emcp_bus.audit.chain import Chain
 from emcp_bus.audit.events import Event
-from emcp_bus.enforcement.commit import Commit, Entry
+from emcp_bus.enforcement.commit import Commit
+from emcp_bus.enforcement.entries import Entry
 from emcp_bus.store.database import Store
 from emcp_bus.store.sql import lock
-from emcp_bus.store.threads import Worker
+from emcp_bus.store.threads import JobThread
 
 _MAX_REMEMBERED = 50_000
 # A machine that freezes inside a transaction must not keep its clients' locks from the others.
@@ -40,7 +41,7 @@ class Writer:
         self.last_seen: dict[str, bytes] = {}
         """Totals as they last stood, for rates while the store is away."""
         self.generation = 0
-        self._thread = Worker("ledger")
+        self._thread = JobThread("ledger")
 
     def write(self, batch: Batch) -> "asyncio.Future[None]":
         """After a failure, nothing more may be written until `took_effect` has answered."""

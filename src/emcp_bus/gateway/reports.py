@@ -11,6 +11,7 @@ from emcp_bus.enforcement.enforcer import Enforcer
 from emcp_bus.gateway.authentication import Authentication, event_of
 from emcp_bus.gateway.denials import denial_error
 from emcp_bus.gateway.exchange import Exchange, refusal
+from emcp_bus.gateway.reach import refuse_if_waiting
 from emcp_bus.identity.caller import Caller
 from emcp_bus.pdp.decision import Decision, Outcome, Reason
 from emcp_bus.wire.jsonrpc import parse
@@ -51,9 +52,7 @@ class Reports:
         if reason := self._authentication.bar_on(caller):
             raise denial_error(Decision(Outcome.DENY, reason), status=403)
         await self._authentication.spend(proof)
-        if (wait := await enforcer.admit_request(caller, "events", PER_MINUTE, 60)) is not None:
-            decision = Decision(Outcome.DENY, Reason.RATE_LIMITED, retry_after=wait)
-            raise denial_error(decision, status=429)
+        refuse_if_waiting(await enforcer.admit_request(caller, "events", PER_MINUTE, 60))
         limits = enforcer.snapshot.configuration.bus.limits
         body = await exchange.json_body(min(MAX_SIZE, limits.request_size))
         events = [self._event(report, caller) for report in _read(parse(body, limits.json_depth))]

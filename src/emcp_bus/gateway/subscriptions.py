@@ -28,7 +28,7 @@ from emcp_bus.wire.json import Result
 from emcp_bus.wire.revisions import META_SUBSCRIPTION_ID
 
 MAX_URIS = 100
-KINDS: tuple[Kind, ...] = ("tool", "prompt", "resource")
+ALL_KINDS: tuple[Kind, ...] = ("tool", "prompt", "resource")
 
 _BACKEND_PATIENCE = 3.0
 
@@ -142,7 +142,7 @@ class Subscriptions:
         uris = wanted.get("resourceSubscriptions") or []
         if type(uris) is not list or len(uris) > MAX_URIS:
             raise invalid_params(f"resourceSubscriptions must list at most {MAX_URIS} URIs")
-        kinds = [kind for kind in KINDS if wanted.get(f"{kind}sListChanged") is True]
+        kinds = [kind for kind in ALL_KINDS if wanted.get(f"{kind}sListChanged") is True]
         await count_request(self._enforcer, request.caller)
         entitled = [uri for uri in map(uri_in, uris) if self.may_subscribe(request, uri)]
         honoured: dict[str, Any] = {f"{kind}sListChanged": True for kind in kinds}

@@ -114,14 +114,14 @@ class _Selections(dict[str | None, Meters]):
         return self.setdefault(capability, self._shared(tuple(chosen)))
 
 
-_WITHOUT_PROFILE = Meters([DEFAULT_RATE])
+WITHOUT_PROFILE = Meters([DEFAULT_RATE])
 _by_profile: dict[int, _Selections] = {}
 
 
 def meters_for(profile: Profile | None, capability: str | None) -> Meters:
     """Those that a call of the capability runs through; None stands for one outside the menu."""
     if profile is None:
-        return _WITHOUT_PROFILE
+        return WITHOUT_PROFILE
     # By identity, because hashing a whole profile would cost more than the rest of the check.
     known = _by_profile.get(id(profile))
     if known is None:

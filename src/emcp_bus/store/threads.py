@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class Worker:
+class JobThread:
     """One thread that runs jobs in order."""
 
     def __init__(self, name: str) -> None:
@@ -38,9 +38,9 @@ class Worker:
 
 
 def in_thread(job: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
-    worker = Worker("store")
-    future = worker.run(job, *arguments)
-    worker.stop()
+    thread = JobThread("store")
+    future = thread.run(job, *arguments)
+    thread.stop()
     return future
 
 

@@ -16,8 +16,7 @@ from emcp_bus.gateway.reach import count_request
 from emcp_bus.gateway.reply import Reply
 from emcp_bus.gateway.request import Cancelled, Interruption, Request, invalid_params
 from emcp_bus.gateway.results import SERVER_INFO, result_of
-from emcp_bus.gateway.subscriptions import KINDS as ALL_KINDS
-from emcp_bus.gateway.subscriptions import MAX_URIS
+from emcp_bus.gateway.subscriptions import ALL_KINDS, MAX_URIS
 from emcp_bus.identity.caller import Caller
 from emcp_bus.pdp.decision import Decision, Outcome, Reason
 from emcp_bus.wire import revisions
