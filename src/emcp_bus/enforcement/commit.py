@@ -259,5 +259,5 @@ def _released(decision: Decision, approval_id: str) -> Decision:
 def _longest_run(admission: Admission) -> float:
     capability = admission.evaluation.capability
     assert capability is not None
-    backend = admission.snapshot.configuration.backends[capability.manifest.backend.service]
+    backend = admission.snapshot.configuration.backends[capability.backend]
     return backend.timeout + _IN_FLIGHT_MARGIN

@@ -106,7 +106,7 @@ class Enforcer:
         """Record the end of an allowed call. Await a future before replying: a decision from it
         takes the place of the result."""
         assert admission.evaluation.capability is not None
-        backend = admission.evaluation.capability.manifest.backend.service
+        backend = admission.evaluation.capability.backend
         metrics.backend[backend].since(admission.committed_at)
         metrics.endings[backend, ending.status] += 1
         return self.ledger.close_call(admission, ending)
@@ -184,7 +184,7 @@ class Enforcer:
         if evaluation.capability is None or evaluation.decision.outcome is DENY:
             return _NO_HEADERS
         try:
-            backend = evaluation.capability.manifest.backend.service
+            backend = evaluation.capability.backend
             return await self.fabric.credentials(backend, caller)
         except CredentialUnavailable as error:
             reason, evaluation.finding = Reason.BACKEND_CREDENTIAL_UNAVAILABLE, error.message

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
@@ -240,7 +241,7 @@ class _Case:
             answer = await sources.ask_opa(settings, opa_input(request))
         except OpaUnavailableError as error:
             raise Refusal(Reason.PDP_UNAVAILABLE, "opa", error.message, key) from None
-        self.versions = version_of([self.versions[0], answer.revision]), self.versions[1]
+        self.versions = _with_opa(self.versions[0], answer.revision), self.versions[1]
         finding = answer.reason or f"OPA answered {answer.outcome}"
         if answer.outcome is DENY:
             raise Refusal(Reason.TRANSACTION_POLICY_DENIED, "opa", finding, key, answer.reason)
@@ -277,6 +278,11 @@ class _Case:
     ) -> None:
         if self.steps is not None:
             self.steps.append(Step(name, result, detail, self.snapshot.configuration.where(*key)))
+
+
+@lru_cache(maxsize=1024)
+def _with_opa(policy_version: str, revision: str) -> str:
+    return version_of([policy_version, revision])
 
 
 def _key_of(manifest: Manifest, fact: Fact) -> Key:

@@ -63,7 +63,7 @@ class Floods:
         if account.is_refused:
             who = caller.subject, caller.token_id
         capability = admission.evaluation.capability
-        asked = capability.manifest.name if capability else _OFF_MENU
+        asked = capability.name if capability else _OFF_MENU
         tool = None if account.rate_holds_for_all_tools else asked
         blocks = self._blocked.setdefault((caller.issuer, caller.client_id, who), {})
         blocks[tool] = time.monotonic() + account.wait, admission.decision
@@ -113,7 +113,7 @@ def _capability_asked(snapshot: Snapshot, caller: Caller, call: Call) -> str:
         located = menu.locate(call.name)
         return located.name if located else _OFF_MENU
     entry = menu.find(call.kind, call.name)
-    return entry.capability.manifest.name if entry else _OFF_MENU
+    return entry.capability.name if entry else _OFF_MENU
 
 
 def _per_second(rate: Meter) -> float:

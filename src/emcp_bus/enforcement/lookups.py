@@ -76,7 +76,7 @@ class LiveSources:
                 issuer=caller.issuer,
                 client_id=caller.client_id,
                 subject=caller.subject,
-                tool=capability.manifest.name,
+                tool=capability.name,
                 payload={"arguments_hash": digest, **payload},
             )
 
@@ -91,11 +91,11 @@ class LiveSources:
     async def _call(
         self, capability: Capability, arguments: dict[str, Any], caller: Caller
     ) -> Result:
-        backend = capability.manifest.backend.service
+        backend = capability.backend
         # In a session of its own where it can be, which the caller's calls cannot have prepared.
         asker = caller if backend in self._acting_as_caller else None
         forwarding = Forwarding(asker, await self._fabric.credentials(backend, asker), capability)
-        params = {"name": capability.manifest.backend_name, "arguments": arguments}
+        params = {"name": capability.backend_name, "arguments": arguments}
         try:
             return await self._fabric.connection(backend).request("tools/call", params, forwarding)
         except BackendRpcError as error:

@@ -47,7 +47,7 @@ def call_event(
         client_id=caller.client_id,
         subject=caller.subject,
         profile_name=evaluation.profile.name if evaluation.profile else None,
-        tool=evaluation.capability.manifest.name if evaluation.capability else _name_asked(call),
+        tool=evaluation.capability.name if evaluation.capability else _name_asked(call),
         reason_code=decision.reason_code,
         decision_id=call.decision_id and call.decision_id[:_MAX_NAME],
         policy_decision_id=decision.policy_decision_id,
@@ -69,14 +69,14 @@ def record_of_arguments(admission: Admission, keyring: Keyring) -> dict[str, Any
     """The arguments if the capability's level allows them and they are small, else their hash."""
     call, capability = admission.call, admission.evaluation.capability
     if capability is not None:
-        level = capability.manifest.audit_level
+        level = capability.audit_level
     else:
         # A name that we cannot place may be another spelling of a restricted capability.
         known = admission.snapshot.configuration.capabilities.get(call.name)
         level = known.audit_level if known else "metadata"
     if capability is not None and (uri := admission.evaluation.uri) is not None:
         # The variables of a template are its arguments.
-        variables = _VARIABLE_PART.search(capability.manifest.backend_name)
+        variables = _VARIABLE_PART.search(capability.backend_name)
         if variables and (level != "full" or names_a_secret(variables[0])):
             return {"uri_hash": keyed_hash(uri, keyring)}
         return {"uri": uri[:MAX_RECORDED_ARGUMENTS]} | _record_of(call.arguments, level, keyring)

@@ -174,7 +174,7 @@ class Account:
         if capability is None:
             return
         for label in self.labels:
-            read = Read(label, capability.manifest.name, standing.now, policy_decision_id)
+            read = Read(label, capability.name, standing.now, policy_decision_id)
             exposure = standing.exposure(self._flow_key, keep=self._flow_window)
             exposure.note(read, self._flow_window)
 

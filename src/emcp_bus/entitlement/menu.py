@@ -40,7 +40,7 @@ class Menu:
         self, entries: Iterable[Entry], resources: ResourceIndex, policy_version: str
     ) -> None:
         self.entries = tuple(entries)
-        self.by_name = {entry.capability.manifest.name: entry for entry in self.entries}
+        self.by_name = {entry.capability.name: entry for entry in self.entries}
         self.policy_version = policy_version
         self.entitlement_version = version_of(
             [f"{name}@{entry.capability.manifest.version}" for name, entry in self.by_name.items()]
@@ -108,9 +108,9 @@ class Menus:
             entries = (
                 Entry(wire_name(capability.manifest, client.tool_names), capability)
                 for capability in self.ceilings[profile.name]
-                if capability.manifest.name not in revoked
+                if capability.name not in revoked
                 and now < served_until(capability.manifest)
-                and allows(capability.manifest.name)
+                and allows(capability.name)
             )
             menu = Menu(entries, self.resources, self._policy_versions[profile.name])
             if len(self._cut) >= _MENUS_KEPT:

@@ -47,11 +47,14 @@ class Response:
             raise _connection_lost(error) from error
 
     async def read(self) -> bytes | bytearray:
-        limit = self._client.result_size
+        body, limit = self._body, self._client.result_size
+        data: bytes | bytearray
         try:
-            data: bytes | bytearray = await self.read_some()
-            if not self._body.at_eof():
-                data = bytearray(data)
+            if body.is_eof() and body is not aiohttp.EMPTY_PAYLOAD:
+                # The usual reply came whole. Reading it would run the parser a second time.
+                data = b"".join(body._buffer)
+            else:
+                data = bytearray()
                 while len(data) <= limit and (chunk := await self.read_some()):
                     data += chunk
             if len(data) > limit:

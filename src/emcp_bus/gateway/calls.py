@@ -39,17 +39,17 @@ class Calls:
         try:
             call, state = self._read(request)
         except RpcError as error:
-            await self.record_malformed(request, error)
-            raise
+            return await self.refuse_malformed(request, error)
         # 2. Rate, entitlement, arguments, facts and rules; then the commit, synced to disk.
         admission = await self._admit(request.caller, call)
-        decision = admission.decision
+        ruling = admission.ruling
+        decision = ruling.decision
         if decision.outcome is not ALLOW:
             if decision.reason is Reason.UNAUTHENTICATED:
                 raise InvalidProof("The proof was used before")
             return denials.denial(call.kind, call.name, decision)
-        if admission.stored_result is not None:
-            return await _repeated(admission, results.members_of(admission.stored_result))
+        if ruling.stored_result is not None:
+            return await _repeated(admission, results.members_of(ruling.stored_result))
         # 3. Forward and filter. However that ends, it is recorded.
         ending = _UNKNOWN
         try:
@@ -67,8 +67,10 @@ class Calls:
             raise answer
         return answer
 
-    async def record_malformed(self, request: Request, error: RpcError) -> None:
+    async def refuse_malformed(self, request: Request, error: RpcError) -> Result:
+        """Raises the error, once the call is counted and on record."""
         await self._enforcer.admit(request.caller, params.malformed_call(request, error.message))
+        raise error
 
     def abandon(self, request: Request) -> None:
         """No further round of this request will come."""
@@ -111,7 +113,7 @@ class Calls:
         )
         try:
             outgoing = params.for_backend(request, capability, admission.evaluation.uri, state)
-            connection = connection_to(self._enforcer, capability.manifest.backend.service)
+            connection = connection_to(self._enforcer, capability.backend)
             with request.interruption:
                 result = await connection.request(request.method, outgoing, forwarding)
             result, encoded = results.neutral(await redactor.result(result) if redactor else result)

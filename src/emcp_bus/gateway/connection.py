@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Literal, Protocol
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
@@ -34,6 +35,11 @@ def server_config(app: Any, grace: int) -> Config:
         timeout_keep_alive=_IDLE_TIMEOUT,
         timeout_graceful_shutdown=grace,
     )
+
+
+@lru_cache(maxsize=1)
+def _lines(*headers: tuple[bytes, bytes]) -> bytes:
+    return b"".join([b"%b: %b\r\n" % header for header in headers])
 
 
 class Limited(Protocol):
@@ -168,8 +174,7 @@ class Connection(HttpToolsProtocol):
         is_ordinary = cycle.keep_alive and not cycle.disconnected and not self.flow.write_paused
         if not is_ordinary or cycle.scope["method"] != "POST":
             return False
-        usual = b"".join([b"%b: %b\r\n" % field for field in cycle.default_headers])
-        self.transport.write(_JSON_REPLY % (usual, len(body), body))
+        self.transport.write(_JSON_REPLY % (_lines(*cycle.default_headers), len(body), body))
         cycle.response_started = cycle.response_complete = True
         cycle.on_response()
         return True

@@ -1,6 +1,7 @@
 """/mcp: one URL for every revision."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
@@ -85,7 +86,10 @@ class Endpoint:
         reply = request.reply
         try:
             try:
-                result = await (self._modern(request) if modern else self._legacy.serve(request))
+                if modern:
+                    result = signed(await self._modern(request), request.method in _CACHEABLE)
+                else:
+                    result = await self._legacy.serve(request)
             finally:
                 request.conclude()
         except RpcError as error:
@@ -97,21 +101,21 @@ class Endpoint:
         else:
             await reply.result(request.id, result)
 
-    async def _modern(self, request: Request) -> Result:
+    def _modern(self, request: Request) -> Awaitable[Result]:
+        is_call = request.method in KINDS
         try:
             read_envelope(request)
         except RpcError as error:
-            if request.method in KINDS:
-                await self._handlers.calls.record_malformed(request, error)
-            raise
+            if not is_call:
+                raise
+            return self._handlers.calls.refuse_malformed(request, error)
         request.interruption.follow(request.exchange.connection)
-        if request.method in KINDS:
-            result = await self._handlers.calls.serve(request)
-        else:
-            handler = self._handlers.of_modern_era(request)
-            await self._handlers.spend_proof(request)
-            result = await handler(request)
-        return signed(result, cacheable=request.method in _CACHEABLE)
+        return self._handlers.calls.serve(request) if is_call else self._other_than_call(request)
+
+    async def _other_than_call(self, request: Request) -> Result:
+        handler = self._handlers.of_modern_era(request)
+        await self._handlers.spend_proof(request)
+        return await handler(request)
 
     async def _accept(
         self,

@@ -37,7 +37,7 @@ class Homes:
         return None
 
     def _keeps_state(self, entry: Entry) -> bool:
-        return self._enforcer.fabric.keeps_state(entry.capability.manifest.backend.service)
+        return self._enforcer.fabric.keeps_state(entry.capability.backend)
 
 
 def _target(menu: Menu, message: dict[str, Any]) -> Entry | None:

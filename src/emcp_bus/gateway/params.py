@@ -83,7 +83,7 @@ def for_backend(
     if uri is not None:
         outgoing["uri"] = uri
     else:
-        outgoing["name"] = capability.manifest.backend_name
+        outgoing["name"] = capability.backend_name
         if (arguments := given.get("arguments")) is not None:
             outgoing["arguments"] = arguments
     if (answers := given.get("inputResponses")) is not None:

@@ -63,7 +63,7 @@ def record_access(
             enforcer.snapshot,
             request.caller,
             event_type,
-            tool=found.manifest.name if found else name[:256],
+            tool=found.name if found else name[:256],
             reason_code=(Reason.ALLOWED if found else Reason.NOT_IN_ENTITLEMENT).value,
             policy_decision_id=policy_decision_id,
             mcp_request_id=request.id,

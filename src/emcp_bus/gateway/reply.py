@@ -1,6 +1,6 @@
 """The reply to one POST: plain JSON, unless something must be said before the result."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from typing import Any
 
 from msgspec import Raw
@@ -48,13 +48,12 @@ class Reply:
     async def keep_alive(self) -> None:
         await self._exchange.write(sse.KEEP_ALIVE)
 
-    async def result(self, request_id: RequestId, result: Result) -> None:
+    def result(self, request_id: RequestId, result: Result) -> Awaitable[None]:
         as_event = self.is_streaming or not self._can_be_json
         if sum(map(len, result.values())) >= _LARGE:
-            await self._write_large(_parts(request_id, result), as_event)
-            return
+            return self._write_large(_parts(request_id, result), as_event)
         body = encode({"jsonrpc": "2.0", "id": request_id, "result": result})
-        await (self.end(sse.frame(body)) if as_event else self._exchange.respond(200, body))
+        return self.end(sse.frame(body)) if as_event else self._exchange.respond(200, body)
 
     async def error(self, request_id: RequestId | None, error: RpcError) -> None:
         if self.is_streaming:

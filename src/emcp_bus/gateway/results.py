@@ -60,7 +60,7 @@ def neutral_notice(params: dict[str, Any], redactor: ResultRedactor | None) -> d
     return shown
 
 
-def signed(result: Result, *, cacheable: bool) -> Result:
+def signed(result: Result, cacheable: bool) -> Result:
     """With the members that the modern revision asks of every result."""
     shown = {"resultType": COMPLETE, **result}
     meta = result.get("_meta")

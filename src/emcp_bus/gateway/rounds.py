@@ -85,4 +85,4 @@ class Rounds:
 
 
 def _identity_of(capability: Capability) -> tuple[str, str]:
-    return capability.manifest.name, capability.manifest.version
+    return capability.name, capability.manifest.version

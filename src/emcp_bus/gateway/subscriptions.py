@@ -98,7 +98,7 @@ class Listener:
         menu = self._enforcer.snapshot.menu_for(self._caller)
         for spelling in () if self._is_closed else self._uris:
             if (located := menu.locate(spelling)) is not None:
-                backend = menu.by_name[located.name].capability.manifest.backend.service
+                backend = menu.by_name[located.name].capability.backend
                 wanted.setdefault(backend, {})[located.uri] = spelling
         for backend in self._feeds.keys() - wanted:
             self._feeds.pop(backend).close()

@@ -1,7 +1,7 @@
 """A capability as the bus serves it."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from emcp_bus.config.capabilities import Manifest
@@ -18,6 +18,16 @@ class Capability:
     definition_changed: bool = False
     neighbours: Collection[str] = ()
     """The `backend_name` of each tool that its backend is known to have, in service or not."""
+    # What each call asks of the manifest, whose own attributes are several times slower to read.
+    name: str = field(init=False)
+    backend: str = field(init=False)
+    backend_name: str = field(init=False)
+    audit_level: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "backend", self.manifest.backend.service)
+        for name in ("name", "backend_name", "audit_level"):
+            object.__setattr__(self, name, getattr(self.manifest, name))
 
 
 @lru_cache(maxsize=16384)
