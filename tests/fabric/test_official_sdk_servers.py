@@ -6,6 +6,7 @@ from contextlib import aclosing
 
 import pytest
 
+from emcp_bus.config.capabilities import Manifest
 from emcp_bus.fabric.backend import HELD_PREFIX, BackendError, BackendRpcError
 from emcp_bus.registry.capability import Capability
 from tests.support import sdk_backend, serve_asgi
@@ -61,7 +62,16 @@ async def test_a_missing_resource_has_the_modern_code(server):
 
 
 async def test_mirrored_headers_pass_the_servers_check(server):
-    capability = Capability(None, (await server.definitions())["tool"]["região"])
+    route = {"service": "it", "tool": "região"}
+    manifest = Manifest(
+        name="it.region",
+        version="1.0.0",
+        owner="team",
+        risk_tier="R1",
+        side_effects=False,
+        backend=route,
+    )
+    capability = Capability(manifest, (await server.definitions())["tool"]["região"])
     region = " São Paulo\r\nX: y"
     assert await server.text("região", {"region": region}, capability=capability) == region
 

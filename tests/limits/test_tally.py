@@ -28,6 +28,23 @@ def test_no_window_ever_holds_more_than_its_limit(seed):
     assert len(standing.tally("key").buckets) < 200
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_a_total_stays_between_its_window_and_one_grain_more_through_refunds(seed):
+    chance, standing, kept = random.Random(seed), Standing(0), []
+    meter = timed(Meter("sum", 0, 60.0))
+    for _ in range(500):
+        standing.now += chance.choice([0, 0.2, 5]) * chance.random()
+        amount = Decimal(chance.randrange(1000)) / 100
+        kept.append(standing.charge("key", meter, amount))
+        if chance.random() < 0.3:
+            standing.refund(kept.pop(chance.randrange(len(kept))))
+        least, most = (
+            sum(charge.amount for charge in kept if charge.at > standing.now - window)
+            for window in (60, 61)
+        )
+        assert least <= standing.used("key", meter) <= most
+
+
 def test_a_charge_leaves_the_window_at_most_a_sixtieth_late():
     meter, standing = timed(Meter("calls", 2, 60.0)), Standing(0)
     standing.charge("key", meter, 1)
