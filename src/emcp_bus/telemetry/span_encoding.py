@@ -60,4 +60,4 @@ def _attribute(key: str, value: str) -> bytes:
     """A span that has nothing else, to be merged into others."""
     span = Span()
     span.attributes.add(key=key).value.string_value = value
-    return span.SerializeToString()
+    return bytes(span.SerializeToString())
