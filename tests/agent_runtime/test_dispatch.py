@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import multiprocessing
 from base64 import b64decode
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -96,6 +97,21 @@ async def test_the_call_has_the_wire_name_exact_numbers_and_the_id(dispatcher, s
     assert (call.headers["mcp-name"], call.headers["mcp-param-region"]) == ("pay_now", "BR-SP")
     meta = call.json["params"]["_meta"]
     assert meta["emcp/decision-id"] == meta["emcp/idempotency-key"] == "d-1"
+
+
+def test_a_forked_process_can_dispatch_and_so_can_its_parent(dispatcher, server, replies):
+    def dispatch():
+        assert (
+            asyncio.run(asyncio.wait_for(dispatcher.dispatch(decision()), 20)).status == "allowed"
+        )
+
+    replies += [DONE] * 3
+    dispatch()
+    child = multiprocessing.get_context("fork").Process(target=dispatch)
+    child.start()
+    child.join()
+    dispatch()
+    assert (child.exitcode, len(sent_calls(server))) == (0, 3)
 
 
 def backend_error(**details):

@@ -55,6 +55,9 @@ class StandInGateway:
     def actions(self):
         return [call["action"] for call in self.calls]
 
+    def recent_tools(self, agent):
+        return None
+
     async def list_tools(self, agent):
         return Listing("e-1", {name: _tool(name) for name in self.menus[agent]})
 

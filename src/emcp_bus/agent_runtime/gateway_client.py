@@ -52,7 +52,12 @@ class GatewayClient:
 
     async def list_tools(self, agent: str) -> Listing:
         """The agent's menu, at most a few seconds old. Raises GatewayError."""
-        return await on_io_loop(self._list(agent))
+        return self.recent_tools(agent) or await on_io_loop(self._list(agent))
+
+    def recent_tools(self, agent: str) -> Listing | None:
+        """What `list_tools` would return, if it would not have to ask."""
+        good_until, listing = self._listings.get(agent, (0.0, None))
+        return listing if time.monotonic() < good_until else None
 
     async def call_tool(
         self,
@@ -73,16 +78,16 @@ class GatewayClient:
 
     async def report(self, agent: str, events: list[Event]) -> None:
         """Returns once the events are in the audit log. Raises GatewayError."""
-        reporter = self._reporters.setdefault(agent, Reporter(self._transport, agent))
-        await on_io_loop(reporter.report(events))
+        if agent not in self._reporters:
+            self._reporters.setdefault(agent, Reporter(self._transport, agent))
+        await on_io_loop(self._reporters[agent].report(events))
 
     async def _list(self, agent: str) -> Listing:
         async with self._listing_locks[agent]:
-            cached = self._listings.get(agent)
-            if cached is None or time.monotonic() > cached[0]:
+            if (listing := self.recent_tools(agent)) is None:
                 listing = self._read(await self._transport.request(agent, "tools/list", {}, {}))
-                cached = self._listings[agent] = time.monotonic() + _LIST_LIFETIME, listing
-            return cached[1]
+                self._listings[agent] = time.monotonic() + _LIST_LIFETIME, listing
+            return listing
 
     def _read(self, result: dict[str, Any]) -> Listing:
         try:
@@ -105,7 +110,7 @@ class GatewayClient:
         self, agent: str, action: str, arguments: dict[str, Any], meta: dict[str, str]
     ) -> dict[str, Any]:
         try:
-            tool = (await self._list(agent)).tools.get(action)
+            tool = (await self.list_tools(agent)).tools.get(action)
         except GatewayError as error:
             return failure(GATEWAY_UNREACHABLE, error.message)
         name = tool.wire_name if tool else action

@@ -2,16 +2,19 @@
 
 Connections and cached tokens belong to an event loop. Keeping them on a loop of their own lets
 one dispatcher serve synchronous code, graph nodes in worker threads, and any number of loops.
+A fork leaves that thread behind, so each process has its own loop and connections.
 """
 
 import asyncio
 import atexit
+import os
 import threading
 from collections.abc import Coroutine
 from functools import cache
 from typing import Any, TypeVar
 
 import aiohttp
+import uvloop
 from yarl import URL
 
 from emcp_bus.config.exposure import is_loopback
@@ -36,15 +39,9 @@ async def on_io_loop(work: Coroutine[Any, Any, T]) -> T:
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 
-@cache
 def http() -> aiohttp.ClientSession:
     """For use on the I/O loop only. It keeps no cookies, since all agents share it."""
-    session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
-        cookie_jar=aiohttp.DummyCookieJar(),
-    )
-    atexit.register(lambda: wait_for(session.close()))
-    return session
+    return _session_of(os.getpid())
 
 
 def checked_url(text: str, allow_plain_http: bool) -> URL:
@@ -67,11 +64,21 @@ def checked_url(text: str, allow_plain_http: bool) -> URL:
 
 def _loop() -> asyncio.AbstractEventLoop:
     with _starting:
-        return _started_loop()
+        return _loop_of(os.getpid())
 
 
 @cache
-def _started_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
+def _loop_of(pid: int) -> asyncio.AbstractEventLoop:
+    loop = uvloop.new_event_loop()
     threading.Thread(target=loop.run_forever, name="emcp-agent-io", daemon=True).start()
     return loop
+
+
+@cache
+def _session_of(pid: int) -> aiohttp.ClientSession:
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
+    atexit.register(lambda: os.getpid() == pid and wait_for(session.close()))
+    return session

@@ -28,7 +28,7 @@ class GatewayMenus:
         """Blocks while it asks the gateway. Raises UnknownAgentError or GatewayError."""
         if (agent := self._agents.get(client_id)) is None:
             raise UnknownAgentError(f"no agent holds the credential of the client {client_id}")
-        listing = wait_for(self._gateway.list_tools(agent))
+        listing = self._gateway.recent_tools(agent) or wait_for(self._gateway.list_tools(agent))
         latest = self._latest.get(client_id)
         if latest is None or latest[0] is not listing:
             offerings = {
