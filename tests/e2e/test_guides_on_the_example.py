@@ -17,7 +17,7 @@ def in_another_terminal(company, monkeypatch):
 
 
 def test_the_page_on_journeys(in_another_terminal):
-    assert follow("journeys.md", in_another_terminal) == 5
+    assert follow("journeys.md", in_another_terminal) == 7
 
 
 def test_the_page_on_agents(company, in_another_terminal, monkeypatch):

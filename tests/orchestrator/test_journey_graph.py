@@ -119,12 +119,6 @@ def test_recalculation_is_bounded():
     assert report(graph, graph.invoke(BUYER, THREAD), denied())["nba"] is None
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def location(request, tmp_path):
-    is_file = request.param == "sqlite"
-    return tmp_path / "journeys.db" if is_file else request.getfixturevalue("postgres_url")
-
-
 def test_the_pause_survives_a_restart_repeats_no_node_and_resuming_grants_nothing(location):
     with open_storage(location) as storage:
         graph = journey_graph(storage)

@@ -1,13 +1,16 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
 
 from emcp_bus.agent_runtime import (
+    AgentCredentialError,
     ChannelRegistry,
     ChatChannelAdapter,
     DeliveryError,
+    DispatchResult,
     GatewayError,
     UnsupportedChannelError,
     models,
@@ -17,6 +20,7 @@ from emcp_bus.orchestrator import RuleBasedNBADecisionModel, build_orchestrator,
 from emcp_bus.orchestrator.storage import in_memory
 from tests.support.journeys import (
     BILL,
+    CLIENTS,
     HELD,
     ORDER,
     PAY,
@@ -216,6 +220,61 @@ async def test_after_a_crash_the_same_call_is_made_whatever_has_changed(start, g
     orchestrator._combine = lambda decisions: decisions[0]
     assert (await orchestrator.run("C-1001", "chat", "j")).status == "completed"
     assert gateway.calls[0] == gateway.calls[1]
+
+
+async def test_a_crash_after_taking_a_place_under_the_cap_does_not_lose_the_offer(
+    start, gateway, monkeypatch
+):
+    def add_and_lose_the_disk(*arguments, **options):
+        patch.setattr(storage.checkpointer, "put", Mock(side_effect=Crash))
+        patch.setattr(storage.checkpointer, "put_writes", Mock(side_effect=Crash))
+        return add(*arguments, **options)
+
+    storage = in_memory()
+    add = storage.contacts.add
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(storage.contacts, "add", add_and_lose_the_disk)
+        await start(storage=storage).run("C-1003", "chat", "j")
+    assert (await start(storage=storage).run("C-1003", "chat", "j")).status == "completed"
+    assert gateway.actions == [QUOTE]
+
+
+async def test_a_client_with_no_offer_has_no_thread_and_is_not_asked_again(start, gateway):
+    storage = in_memory()
+    gateway.answers[PAY] = [HELD, denied("CLIENT_REVOKED")]
+    gateway.menus["sales_agent"] = []
+    await start(storage=storage).run("C-1001", "chat", "j")
+    assert (
+        len({c.config["configurable"]["thread_id"] for c in storage.checkpointer.list(None)}) == 1
+    )
+
+    async def report_unless_revoked(agent, events):
+        if agent == "finance_agent":
+            raise AgentCredentialError("revoked")
+        await report(agent, events)
+
+    report, gateway.report, gateway.menus = gateway.report, report_unless_revoked, {}
+    assert (await start(storage=storage).run("C-1001", "chat", "j")).status == "denied"
+    assert gateway.events[-1]["reported_by"] == "sales_agent"
+
+
+def test_all_clients_decide_on_one_profile(start):
+    choice = start(subjects=Mock(get=Mock(side_effect=[SUBJECTS["C-1001"]]))).decide("C-1", "chat")
+    assert [nba.action for nba in choice.considered] == [QUOTE, PAY]
+
+
+async def test_a_journey_stored_with_a_thread_for_every_client_resumes(start, gateway):
+    orchestrator = start()
+    for client_id in CLIENTS.values():
+        thread = {"configurable": {"thread_id": f'["j","C-1002","{client_id}",null]'}}
+        given = {"journey_id": "j", "subject_id": "C-1002", "channel": "chat"}
+        nba = orchestrator._graph.invoke(given | {"client_id": client_id}, thread)["nba"]
+    held = DispatchResult(decision_id=nba.decision_id, action=PAY, **HELD)
+    orchestrator._graph.invoke({"report": held}, thread)
+
+    gateway.menus = {}
+    assert (await start().run("C-1002", "chat", "j")).status == "completed"
+    assert ([call["key"] for call in gateway.calls], gateway.events) == ([nba.decision_id], [])
 
 
 async def test_the_key_is_the_same_even_if_the_checkpoints_are_lost(start, gateway):

@@ -1,9 +1,10 @@
-"""`emcp journey run`."""
+"""`emcp journey run` and `emcp journey forget`."""
 
 import asyncio
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +19,8 @@ from emcp_bus.agent_runtime import (
     WebhookChannelAdapter,
 )
 from emcp_bus.cli.agent_side import AgentSide, GatewayUrl, PlainHttp
-from emcp_bus.cli.common import HERE, AsJson, Folder, one_line, say
+from emcp_bus.cli.common import HERE, AsJson, Folder, counted, one_line, say
+from emcp_bus.config.base import parse_duration
 from emcp_bus.config.state import state_dir
 from emcp_bus.orchestrator.cells import DecimalMark
 from emcp_bus.orchestrator.settings import JourneySettings
@@ -86,7 +88,7 @@ def run(
     channels = _channels(settings, channel, as_json)
     summary = Summary(name, list(subjects), settings.profiles.baseline, dry_run)
     with (
-        open_storage(checkpoints or state_dir(folder) / "journeys.db") as storage,
+        open_storage(_place(checkpoints, folder)) as storage,
         _progress(len(subjects)) as advance,
     ):
 
@@ -109,6 +111,42 @@ def run(
     summary.show(as_json)
     if summary.has_trouble:
         raise typer.Exit(1)
+
+
+def _period(text: str) -> timedelta:
+    try:
+        return timedelta(seconds=parse_duration(text))
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+@app.command()
+def forget(
+    folder: Folder = HERE,
+    name: Annotated[str | None, typer.Option("--run", metavar="NAME", help="Of this run.")] = None,
+    subject: Annotated[str | None, typer.Option(metavar="ID", help="Of this subject.")] = None,
+    older_than: Annotated[
+        timedelta | None,
+        typer.Option(parser=_period, metavar="AGE", help="Untouched for this long, such as 30d."),
+    ] = None,
+    checkpoints: Checkpoints = None,
+) -> None:
+    """Erase the checkpoints of the journeys that meet all the options given.
+
+    A journey that is forgotten starts afresh if its run is run again. Frequency caps stay.
+    """
+    if name is None and subject is None and older_than is None:
+        raise typer.BadParameter("say which journeys, with --run, --subject or --older-than")
+    from emcp_bus.orchestrator import forget_journeys
+
+    count = forget_journeys(
+        _place(checkpoints, folder), journey_id=name, subject_id=subject, older_than=older_than
+    )
+    say(f"Forgot {counted(count, 'journey')}.")
+
+
+def _place(checkpoints: str | None, folder: Path) -> str | Path:
+    return checkpoints or state_dir(folder) / "journeys.db"
 
 
 def _channels(settings: JourneySettings, wanted: str, as_json: bool) -> ChannelRegistry:

@@ -3,6 +3,7 @@ from .batch import run_journeys as run_journeys
 from .decisioning import DecisionRule as DecisionRule
 from .decisioning import RuleBasedNBADecisionModel as RuleBasedNBADecisionModel
 from .fallback import handle_denial as handle_denial
+from .forgetting import forget_journeys as forget_journeys
 from .graph import build_journey_graph as build_journey_graph
 from .menus import GatewayMenus as GatewayMenus
 from .menus import MenuSource as MenuSource

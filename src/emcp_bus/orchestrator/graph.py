@@ -10,7 +10,7 @@ import logging
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 from uuid import NAMESPACE_OID, uuid4, uuid5
 
 from emcp_bus.agent_runtime.errors import needs_extra
@@ -25,9 +25,9 @@ from emcp_bus.wire.json import encode
 
 with needs_extra("orchestrator"):
     from langgraph.checkpoint.base import BaseCheckpointSaver
-    from langgraph.graph import END, START, StateGraph
+    from langgraph.graph import START, StateGraph
     from langgraph.graph.state import CompiledStateGraph
-    from langgraph.types import interrupt
+    from langgraph.types import Command, interrupt
 
     from emcp_bus.orchestrator.contacts import ContactLog
     from emcp_bus.orchestrator.storage import in_memory
@@ -67,7 +67,6 @@ def build_journey_graph(
     graph.add_node("handle_denial", partial(handle_denial, max_recalculations=max_recalculations))
     graph.add_node(drop_barred)
     graph.add_conditional_edges(START, _entry, ["resolve_profile", "take_report", "drop_barred"])
-    graph.add_conditional_edges("take_report", _sequel, ["approval_gate", "handle_denial", END])
     graph.add_edge("handle_denial", "decide_nba")
     graph.add_edge("drop_barred", "decide_nba")
     return graph.compile(checkpointer or memory.checkpointer, name="journey")
@@ -79,12 +78,16 @@ def _entry(state: JourneyState) -> str:
     return "drop_barred" if report == "barred" else "take_report"
 
 
-def _sequel(state: JourneyState) -> str:
-    if state["nba"] is None:
-        return END
-    return {"awaiting_approval": "approval_gate", "denied": "handle_denial"}.get(
-        state["status"], END
-    )
+def first_decision(graph: JourneyGraph, state: JourneyState) -> JourneyState:
+    """The state after a new thread's nodes, with the profile that is given, if one is.
+
+    The graph's scheduler costs several times what these nodes do, and has no part to play before
+    the first decision: nothing branches, pauses or is checkpointed. So they are called directly.
+    """
+    names = ("resolve_profile", "resolve_entitlement", "filter_offerings", "decide_nba")
+    for name in names[1:] if "profile" in state else names:
+        state = state | graph.nodes[name].invoke(state)
+    return state
 
 
 def approval_gate(state: JourneyState) -> JourneyState:
@@ -107,11 +110,11 @@ class _Nodes:
     contacts: ContactLog
 
     def resolve_profile(self, state: JourneyState) -> JourneyState:
-        profile = self.profiles.profile_for(state["subject_id"])
-        return {"profile": profile, "result": None, "denials": [], "in_doubt": False}
+        return {"profile": self.profiles.profile_for(state["subject_id"])}
 
     def resolve_entitlement(self, state: JourneyState) -> JourneyState:
-        return {"menu": self.menus.menu_for(state["client_id"])}
+        menu = self.menus.menu_for(state["client_id"])
+        return {"menu": menu, "result": None, "denials": [], "in_doubt": False}
 
     def filter_offerings(self, state: JourneyState) -> JourneyState:
         profile, menu, handoff = state["profile"], state["menu"], state.get("handoff")
@@ -139,10 +142,18 @@ class _Nodes:
             return {"nba": None, "status": "refused"}
         return {"nba": _stamped(pick, offering, state), "status": "decided"}
 
-    def take_report(self, state: JourneyState) -> JourneyState:
+    def take_report(
+        self, state: JourneyState
+    ) -> Command[Literal["approval_gate", "handle_denial"]]:
+        update = self._progress(state) | {"report": None}
+        if update["status"] == "awaiting_approval":
+            return Command(update=update, goto="approval_gate")
+        if update["status"] == "denied":
+            return Command(update=update, goto="handle_denial")
+        return Command(update=update)
+
+    def _progress(self, state: JourneyState) -> JourneyState:
         report, nba = state["report"], state["nba"]
-        if report == "closed":
-            return {"report": None, "closed": True}
         if nba is None:
             raise ValueError("there is no decision to report on")
         offer = self.offering_filter.catalogue.get(nba.action)
@@ -150,13 +161,13 @@ class _Nodes:
         if not isinstance(report, DispatchResult):
             in_doubt = in_doubt or state["status"] in ("dispatching", "failed")
             if (report := self._last_check(state, nba, cap)) is None:
-                return {"report": None, "status": "dispatching", "in_doubt": in_doubt}
+                return {"status": "dispatching", "in_doubt": in_doubt}
         update = assess(report, in_doubt)
         if cap and update["status"] in ("denied", "expired"):
             self.contacts.remove(nba)
         elif cap and not self.contacts.holds(nba):  # It was dispatched unannounced.
             self.contacts.add(nba, cap)
-        return update | {"report": None}
+        return update
 
     def _last_check(
         self, state: JourneyState, nba: NBADecision, cap: FrequencyCap | None

@@ -76,7 +76,7 @@ FINANCE_FIRST = by_priority("finance.*")
 
 
 class ModeBOrchestrator:
-    """Runs the graph once for each client, combines the decisions and dispatches the winner.
+    """Has the graph decide for each client, combines the decisions and dispatches the winner.
 
     Each method takes a `journey_id`. With the same id and subject it picks up that journey, with
     the same decisions, also in another process. Without one it starts a new journey.
@@ -95,7 +95,6 @@ class ModeBOrchestrator:
         if not client_ids:
             raise ValueError("client_ids is empty")
         self._graph = graph
-        self._traceless = graph.copy({"checkpointer": None})
         self._dispatcher = dispatcher
         self._client_ids = tuple(client_ids)
         self._rule = combine
@@ -135,7 +134,7 @@ class ModeBOrchestrator:
                     "Repeat those, or start a new journey with another id.",
                 )
             nba = nba.model_copy(update={"arguments": arguments})
-        if not _has_ended(leg):
+        if not leg.has_ended:
             await self._carry_out(leg, nba)
         return leg.state_of(nba)["result"] or leg.denials[-1]
 
@@ -150,7 +149,7 @@ class ModeBOrchestrator:
         outcome = JourneyOutcome(subject_id, start["journey_id"])
         for _ in range(MAX_HANDOFFS + 1):
             leg = await asyncio.to_thread(self._open, start, dry_run)
-            if not (dry_run or _has_ended(leg)):
+            if not (dry_run or leg.has_ended):
                 outcome.earlier = False
                 await self._advance(leg)
             self._sum_up(leg, outcome)
@@ -175,7 +174,7 @@ class ModeBOrchestrator:
         return {"subject_id": subject_id, "channel": channel, "journey_id": journey_id}
 
     def _open(self, start: JourneyState, dry_run: bool = False) -> Leg:
-        return Leg(self._graph, self._client_ids, start, self._traceless if dry_run else None)
+        return Leg(self._graph, self._client_ids, start, dry_run)
 
     def _choose(self, leg: Leg) -> NBADecision | None:
         if state := leg.committed:
@@ -228,12 +227,11 @@ class ModeBOrchestrator:
     async def _close(self, leg: Leg) -> None:
         if not leg.closed:
             await self._report(leg, closing_events(leg), leg.last_agent)
-            await asyncio.to_thread(leg.report, leg.first, "closed")
+            await asyncio.to_thread(leg.close)
 
     async def _report(self, leg: Leg, events: list[Event], own: str) -> None:
         """As their own agent; if that is revoked, as another, so that it does not stop all."""
-        agents = (state["menu"].agent for state in leg.states.values())
-        *others, last = dict.fromkeys([own, *agents])
+        *others, last = dict.fromkeys([own, *leg.agents])
         for agent in others:
             with suppress(AgentCredentialError):
                 return await self._dispatcher.gateway.report(agent, events)
@@ -263,7 +261,7 @@ class ModeBOrchestrator:
     def _sum_up(self, leg: Leg, outcome: JourneyOutcome) -> None:
         outcome.segments = tuple(leg.first["profile"].segments)
         outcome.results += leg.denials
-        outcome.pending = None if _has_ended(leg) else self._choose(leg)
+        outcome.pending = None if leg.has_ended else self._choose(leg)
         if state := leg.committed:
             outcome.status = state["status"]
             outcome.results += filter(None, [state["result"]])
@@ -275,10 +273,4 @@ class ModeBOrchestrator:
             outcome.status = "denied"
         elif leg.handoff:
             outcome.status = "handoff_declined"
-        outcome.earlier = outcome.earlier and _has_ended(leg)
-
-
-def _has_ended(leg: Leg) -> bool:
-    if state := leg.committed:
-        return state["status"] in ("completed", "expired")
-    return leg.closed
+        outcome.earlier = outcome.earlier and leg.has_ended

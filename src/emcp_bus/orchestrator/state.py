@@ -1,12 +1,15 @@
 """What the checkpointer keeps of one client's part in a journey."""
 
 from datetime import datetime
-from typing import Literal, TypedDict
+from typing import Literal, NamedTuple, Self, TypedDict
+
+import msgspec
 
 from emcp_bus.agent_runtime.models import DispatchResult, HandoffPayload, NBADecision
 from emcp_bus.config.base import Model
 from emcp_bus.offering_filter import Menu, Offering
 from emcp_bus.profile_intelligence import ProfileView
+from emcp_bus.wire.json import encode
 
 Status = Literal[
     "no_offer",
@@ -38,9 +41,9 @@ class JourneyState(TypedDict, total=False):
     """If given, the ids of decisions follow from it, so that even a lost checkpoint, or the
     same journey started twice, cannot run an action twice."""
     handoff: HandoffPayload | None
-    report: DispatchResult | Literal["dispatching", "barred", "closed"] | None
-    """News from whoever dispatches: it has this result, it is about to call, another client was
-    denied this action, or all has been told."""
+    report: DispatchResult | Literal["dispatching", "barred"] | None
+    """News from whoever dispatches: it has this result, it is about to call, or another client
+    was denied this action."""
 
     profile: ProfileView
     menu: Menu
@@ -52,6 +55,30 @@ class JourneyState(TypedDict, total=False):
     in_doubt: bool
     """An earlier attempt at this decision may have run."""
     closed: bool
+    """Nothing was left to dispatch, and the audit log has been told."""
+    passed: dict[str, str]
+    """The clients that had no offer, with their agents. Mode B stores no thread for them."""
+
+
+class ThreadName(NamedTuple):
+    """Mode B's `thread_id`, which is these as a JSON array."""
+
+    journey_id: str
+    subject_id: str
+    client_id: str
+    after: str | None
+    """The decision that handed the journey off."""
+
+    def __str__(self) -> str:
+        return encode(list(self)).decode()
+
+    @classmethod
+    def parse(cls, thread_id: str) -> Self | None:
+        """None for a thread that another program keeps in the same database."""
+        try:
+            return msgspec.json.decode(thread_id, type=cls)
+        except msgspec.DecodeError:
+            return None
 
 
 STORED_MODELS = (Denial, DispatchResult, HandoffPayload, Menu, NBADecision, Offering, ProfileView)
