@@ -4,8 +4,9 @@ import asyncio
 import sys
 import threading
 from collections.abc import AsyncIterator, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import chain
 from typing import Any, BinaryIO
 
 from emcp_bus.wire.json import encode
@@ -23,16 +24,18 @@ class Host:
 
     async def lines(self) -> AsyncIterator[bytes]:
         """A line over the limit arrives cut, and still longer than `MAX_LINE`."""
-        loop, queue = asyncio.get_running_loop(), asyncio.Queue[bytes](1)
+        loop, queue = asyncio.get_running_loop(), asyncio.Queue[bytes]()
+        room = threading.Semaphore()
 
         def read() -> None:
-            with suppress(RuntimeError, CancelledError):  # The loop has ended.
-                for line in _lines(self._input):
-                    asyncio.run_coroutine_threadsafe(queue.put(line), loop).result()
-                asyncio.run_coroutine_threadsafe(queue.put(b""), loop).result()
+            with suppress(RuntimeError):  # The loop has ended.
+                for line in chain(_lines(self._input), [b""]):
+                    room.acquire()
+                    loop.call_soon_threadsafe(queue.put_nowait, line)
 
         threading.Thread(target=read, daemon=True).start()
         while line := await queue.get():
+            room.release()
             if not line.isspace():
                 yield line
 

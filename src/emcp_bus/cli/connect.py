@@ -47,8 +47,9 @@ def connect(
     Tokens are fetched with the client's secret, from $EMCP_CLIENT_SECRET or --secret-file, and
     renewed in time. With no secret, the embedded issuer of the configuration folder makes them.
     """
-    import asyncio
     import os
+
+    import uvloop
 
     from emcp_bus.bridge.relay import run_bridge
     from emcp_bus.bridge.sign_in import Login, SignIn
@@ -68,7 +69,7 @@ def connect(
         allow_plain_http=allow_plain_http,
     )
     sign_in = SignIn(login, None if has_secret else _local_mint(folder, client))
-    asyncio.run(run_bridge(sign_in, lambda problem: warn(one_line(problem))))
+    uvloop.run(run_bridge(sign_in, lambda problem: warn(one_line(problem))))
 
 
 def _local_mint(folder: Path, client: str) -> "Mint":
