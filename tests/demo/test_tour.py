@@ -37,6 +37,7 @@ def test_after_the_tour_what_it_says_to_paste_works_until_ctrl_c(tmp_path):
     assert len(reply.result["tools"]) == 3
     assert "Denials by reason" in console.text
     assert demo.child.returncode == 0 and "Traceback" not in demo.output
+    assert not re.search(" $", demo.output, re.M)
     assert not is_listening(port)
     assert not list(tmp_path.glob("emcp-*"))
 

@@ -9,8 +9,8 @@ from typing import Any
 import httpx2
 
 from emcp_bus.wire.mirrored_headers import encode_value
+from emcp_bus.wire.revisions import META_CAPABILITIES, META_VERSION, MODERN
 
-REVISION = "2026-07-28"
 Json = dict[str, Any]
 
 
@@ -77,15 +77,11 @@ class Reply:
 def build_request(method: str, params: Json | None = None) -> tuple[dict[str, str], Json]:
     """The headers and the body of one request in the newest revision."""
     params = params or {}
-    meta = {
-        "io.modelcontextprotocol/protocolVersion": REVISION,
-        "io.modelcontextprotocol/clientCapabilities": {},
-        **params.get("_meta", {}),
-    }
+    meta = {META_VERSION: MODERN, META_CAPABILITIES: {}, **params.get("_meta", {})}
     headers = {
         "Accept": "application/json, text/event-stream",
         "Content-Type": "application/json",
-        "MCP-Protocol-Version": REVISION,
+        "MCP-Protocol-Version": MODERN,
         "Mcp-Method": method,
     }
     if name := params.get("name") or params.get("uri"):

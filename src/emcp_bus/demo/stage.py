@@ -30,7 +30,11 @@ class Stage:
         grid.add_column(width=width, style=style, no_wrap=True)
         grid.add_column(overflow="fold")
         grid.add_row(Text(label), Text.assemble(*parts))
-        self.console.print(Padding(grid, (0, 0, 0, INDENT), expand=False))
+        # A table pads each line to its width.
+        for segments in self.console.render_lines(Padding.indent(grid, INDENT), pad=False):
+            line = Text.assemble(*((each.text, each.style or "") for each in segments))
+            line.rstrip()
+            self.console.print(line)
 
     def note(self, text: str) -> None:
         self.row("", "", (one_line(text), "dim"))
