@@ -90,11 +90,6 @@ def node():
     return program("node", lambda path: _says(path, "--version") >= "v22")
 
 
-def node_env():
-    """A PATH on which `#!/usr/bin/env node` finds `node()`."""
-    return {"PATH": os.pathsep.join([str(node().parent), os.environ.get("PATH", "")])}
-
-
 @cache
 def opa():
     return program("opa", lambda path: "Version: 1." in _says(path, "version"))
