@@ -31,7 +31,7 @@ one_line = visible_text
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Lets a command take a dataclass of options that others share. Typer sees its fields."""
     own = inspect.signature(command).parameters
-    groups = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {n: p.annotation for n, p in own.items() if is_dataclass(p.annotation)}
     options = [
         option.replace(kind=option.KEYWORD_ONLY)
         for name, each in own.items()
@@ -107,11 +107,11 @@ def print_diff(lines: Iterable[str]) -> None:
         say(f"  {one_line(line)}", color={"+": "green", "-": "red"}.get(line[:1]))
 
 
-def mute_backend_log() -> None:
+def mute_log(logger: str = "emcp_bus.fabric") -> None:
     """For a command whose report gives each failure: the log would give it a second time."""
     import logging
 
-    logging.getLogger("emcp_bus.fabric").addHandler(logging.NullHandler())
+    logging.getLogger(logger).addHandler(logging.NullHandler())
 
 
 def print_error(error: BusError) -> None:

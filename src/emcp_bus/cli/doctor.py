@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from emcp_bus.cli.common import HERE, AsJson, Folder, one_line, print_json, say, warn
+from emcp_bus.cli.common import HERE, AsJson, Folder, mute_log, one_line, print_json, say, warn
 from emcp_bus.errors import BusError
 
 _COLORS = {"ok": "green", "warn": "yellow", "fail": "red"}
@@ -28,12 +28,10 @@ def doctor(
     With an access token on standard input, also say whether it would be accepted, and if not, why.
     """
     import asyncio
-    import logging
 
     from emcp_bus.control.doctor import examine
 
-    # Each failure is a finding already.
-    logging.getLogger("emcp_bus").setLevel(logging.ERROR)
+    mute_log("emcp_bus")
     token = _read_token(ask_for_token)
     if ask_for_token and not token:
         raise BusError("there is no token on standard input")

@@ -16,7 +16,7 @@ from emcp_bus.cli.common import (
     Folder,
     counted,
     grouped,
-    mute_backend_log,
+    mute_log,
     one_line,
     print_diff,
     print_error,
@@ -186,7 +186,7 @@ def _importer(job: Job) -> "Importer":
     from emcp_bus.control.actor import os_user
     from emcp_bus.control.importing.importer import Importer
 
-    mute_backend_log()
+    mute_log()
     if job.owner is not None and not job.owner.strip():
         raise typer.BadParameter("it is empty", param_hint="--owner")
     return Importer(job.folder, job.owner or os_user().name)

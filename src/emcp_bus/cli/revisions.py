@@ -8,7 +8,7 @@ from emcp_bus.cli.common import (
     HERE,
     AsJson,
     Folder,
-    mute_backend_log,
+    mute_log,
     one_line,
     print_rows,
     say,
@@ -29,7 +29,7 @@ def apply(folder: Folder = HERE) -> None:
     from emcp_bus.control.check import check_folder
     from emcp_bus.store.database import open_store, store_exists
 
-    mute_backend_log()
+    mute_log()
     configuration = check_folder(folder)
     is_new = not store_exists(folder, configuration.bus)
     with open_store(folder, configuration.bus) as store:

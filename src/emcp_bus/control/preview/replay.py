@@ -138,7 +138,7 @@ class _Replayer:
             self._count(record.event, was.reason_code, now.reason_code, widens, *by)
 
     def _count(self, event: DecisionEvent, *how: Any) -> None:
-        key = (event["client_id"], event["tool"], *how)
+        key: tuple[Any, ...] = (event["client_id"], event["tool"], *how)
         difference = self._differences.setdefault(key, Difference(*key))
         difference.calls += 1
         if len(difference.examples) < _EXAMPLES:

@@ -51,6 +51,7 @@ def _edited_manifests(before: Snapshot, after: Snapshot) -> list[Manifest]:
 
 
 def _served(snapshot: Snapshot, name: str) -> tuple[bytes, bool] | None:
-    capability = snapshot.catalogue.get(name)
+    if (capability := snapshot.catalogue.get(name)) is None:
+        return None
     # As bytes, since to Python `true` equals 1.
-    return capability and (encode(capability.definition), capability.definition_changed)
+    return encode(capability.definition), capability.definition_changed
