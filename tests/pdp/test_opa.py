@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -11,6 +12,7 @@ from emcp_bus.cli import app
 from emcp_bus.config.bus import Opa
 from emcp_bus.control.opa_bundle import build_bundle
 from emcp_bus.enforcement.evaluate import evaluate
+from emcp_bus.fabric import http
 from emcp_bus.pdp.opa import OpaClient
 from tests.support import NOWHERE, write_files
 from tests.support.http_stub import http_stub
@@ -184,6 +186,16 @@ async def test_a_hanging_opa_fails_closed_and_recovers(opa):
     assert evaluation.decision.reason_code == "PDP_UNAVAILABLE"
     assert "no answer in 0.1 s" in evaluation.finding
     assert (await ask(opa[0], ALLOW)).decision.outcome == "ALLOW"
+
+
+async def test_the_time_to_load_the_client_is_not_held_against_opa(opa, monkeypatch):
+    def load_slowly(*arguments):
+        time.sleep(1)
+        return client(*arguments)
+
+    client = http.HttpClient
+    monkeypatch.setattr(http, "HttpClient", load_slowly)
+    assert (await ask(opa[0], ALLOW, timeout="1s")).decision.outcome == "ALLOW"
 
 
 async def test_a_written_bundle_runs_and_its_revision_is_part_of_the_policy_version(tmp_path):

@@ -75,9 +75,12 @@ class OpaClient:
 
     async def ask_opa(self, settings: Opa, document: dict[str, Any]) -> OpaAnswer:
         """Raises OpaUnavailableError."""
+        # Before OPA's time starts: a command's first query has aiohttp to load.
+        if (key := (settings.url, settings.decision)) not in self._clients:
+            self._clients[key] = _client_of(settings)
         try:
             async with asyncio.timeout(settings.timeout):
-                reply = _read_reply(await self._post(settings, encode({"input": document})))
+                reply = _read_reply(await _post(*self._clients[key], encode({"input": document})))
         except TimeoutError:
             raise OpaUnavailableError(f"OPA gave no answer in {settings.timeout:g} s") from None
         except BackendError as error:
@@ -95,15 +98,13 @@ class OpaClient:
             _, (http, _) = self._clients.popitem()
             await http.close()
 
-    async def _post(self, settings: Opa, body: bytes) -> bytes | bytearray:
-        if (key := (settings.url, settings.decision)) not in self._clients:
-            self._clients[key] = _client_of(settings)
-        http, target = self._clients[key]
-        response = await http.send("POST", target, _HEADERS, body)
-        if response.status != 200:
-            response.release()
-            raise OpaUnavailableError(f"OPA answered with HTTP {response.status}")
-        return await response.read()
+
+async def _post(http: "HttpClient", target: str, body: bytes) -> bytes | bytearray:
+    response = await http.send("POST", target, _HEADERS, body)
+    if response.status != 200:
+        response.release()
+        raise OpaUnavailableError(f"OPA answered with HTTP {response.status}")
+    return await response.read()
 
 
 def _client_of(settings: Opa) -> tuple["HttpClient", str]:
