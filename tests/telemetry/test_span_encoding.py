@@ -1,4 +1,5 @@
 import random
+import tracemalloc
 
 from opentelemetry.context import Context
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -52,3 +53,17 @@ def test_spans_are_encoded_as_the_sdk_encodes_them():
     ours = by_name(ExportTraceServiceRequest.FromString(export_request(spans)))
     assert len(ours) == 500
     assert ours == by_name(encode_spans(spans))
+
+
+def test_traced_content_is_not_kept_once_it_is_encoded():
+    tracer, size = TracerProvider(shutdown_on_exit=False).get_tracer("agent"), 1_000_000
+    tracemalloc.start()
+    try:
+        for letter in "abcdefghij":
+            span = tracer.start_span("execute_tool", attributes={"result": letter * size})
+            span.end()
+            assert export_request([span, span]).count(letter.encode() * size) == 2
+        del span
+        assert tracemalloc.get_traced_memory()[0] < 3 * size
+    finally:
+        tracemalloc.stop()

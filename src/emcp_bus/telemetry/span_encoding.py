@@ -14,6 +14,8 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 _LOCAL = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
 _REMOTE = _LOCAL | SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
+_MOST_TEXT = 4096
+"""In one span. More is traced content, which the cache must not keep in memory."""
 
 
 def export_request(spans: Sequence[ReadableSpan]) -> bytes:
@@ -29,7 +31,7 @@ def export_request(spans: Sequence[ReadableSpan]) -> bytes:
 
 
 def _add_if_plain(span: ReadableSpan, scope: ScopeSpans) -> bool:
-    """A plain span has only text for attributes, and no event, link or trace state."""
+    """A plain span has only a little text for attributes, and no event, link or trace state."""
     context, parent, status = span.context, span.parent, span.status
     attributes = span.attributes.copy()  # type: ignore[attr-defined]
     if (
@@ -38,6 +40,7 @@ def _add_if_plain(span: ReadableSpan, scope: ScopeSpans) -> bool:
         or span.links
         or span.dropped_attributes + span.dropped_events + span.dropped_links
         or set(map(type, attributes.values())) != {str}
+        or sum(map(len, attributes.values())) > _MOST_TEXT
     ):
         return False
     encoded = scope.spans.add(
