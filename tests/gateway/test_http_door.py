@@ -2,10 +2,14 @@
 
 import json
 import socket
+import time
+from contextlib import contextmanager
 
 import pytest
 
+from emcp_bus.demo.client import build_request
 from emcp_bus.wire.dpop import ProofKey
+from emcp_bus.wire.json import encode
 from tests.gateway.rig import Answer, Modern, puppet_bus, verdict, write_folder
 from tests.support import wait_until
 
@@ -191,6 +195,45 @@ def test_pipelined_requests_are_measured_one_by_one(small):
         small, (request + b"\r\n") * 2 + request + b"Connection: close\r\n\r\n"
     )
     assert response.count(b"HTTP/1.1 200") == 3
+
+
+def test_requests_cannot_be_queued_without_end(small):
+    request = b"GET /healthz HTTP/1.1\r\n"
+    last = request + b"Connection: close\r\n\r\n"
+    assert exchange_bytes(small, (request + b"\r\n") * 99 + last).count(b"200 OK") == 100
+    assert exchange_bytes(small, (request + b"\r\n") * 100 + last) == b""
+
+
+@contextmanager
+def behind_a_running_call(bus, name, queued):
+    """Gives a connection on which `queued` was sent while the backend held the call before it."""
+    headers, message = build_request(
+        "tools/call", {"name": "shop.write", "arguments": {"wait": name}}
+    )
+    lines = [f"{key}: {value}" for key, value in headers.items() if key.lower().startswith("mcp-")]
+    body = encode(message)
+    with socket.create_connection(("127.0.0.1", bus.port), timeout=30) as connection:
+        connection.sendall(head(Modern(bus), *lines, f"Content-Length: {len(body)}") + body)
+        wait_until(lambda: bus.puppet.waiting == 1)
+        connection.sendall(queued)
+        yield connection
+    wait_until(lambda: bus.puppet.waiting == 0)
+
+
+def test_a_queued_request_is_timed_from_its_turn(small):
+    unfinished = head(Modern(small), "Content-Length: 10") + b"{"
+    with behind_a_running_call(small, "turn", unfinished) as connection:
+        time.sleep(1.5)
+        small.puppet.released.add("turn")
+        response = connection.makefile("rb").read()
+    assert response.startswith(b"HTTP/1.1 200") and b"body did not arrive" in response
+
+
+@pytest.mark.parametrize("before", [b"", b"GET /healthz HTTP/1.1\r\n\r\n"])
+def test_a_refusal_never_passes_for_the_answer_to_an_earlier_call(small, before):
+    with behind_a_running_call(small, "never", before + b"nonsense\r\n\r\n") as connection:
+        assert connection.makefile("rb").read() == b""
+    assert "Traceback" not in small.process.output
 
 
 def test_a_slow_or_silent_client_is_let_go(small):

@@ -1,13 +1,17 @@
 """uvicorn's HTTP connection, with the limits that it lacks and a cheap notice of disconnection."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, Literal, Protocol
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn import Config
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+    RequestResponseCycle,
+)
 from uvicorn.server import ServerState
 
 from emcp_bus.config.bus import RequestLimits
@@ -17,6 +21,8 @@ from emcp_bus.wire.jsonrpc import REFUSED, RpcError
 _JSON_REPLY = STATUS_LINE[200] + b"%bcontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
 # Longer than load balancers keep an idle connection, so that they never reuse a closing one.
 _IDLE_TIMEOUT = 75
+# uvicorn reads on after each response, and each request that it queues takes kilobytes.
+_MAX_UNANSWERED = 100
 
 
 def server_config(app: Any, grace: int) -> Config:
@@ -54,6 +60,7 @@ class Connection(HttpToolsProtocol):
 
     # Past 30 attributes, Python would give each connection a dictionary of its own, and slow it.
     __slots__ = (
+        "_ahead",
         "_awaiting",
         "_chunk_size",
         "_idle_since",
@@ -83,6 +90,8 @@ class Connection(HttpToolsProtocol):
         self._read_timer: asyncio.TimerHandle | None = None
         self._write_timer: asyncio.TimerHandle | None = None
         self._idle_since: float | None = None
+        self._ahead: Sequence[RequestResponseCycle] = ()
+        """The requests that a pipelined one had to wait for."""
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
@@ -91,6 +100,8 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        for cycle in self._ahead:  # uvicorn tells only the last request, not the one being served.
+            cycle.disconnected = True
         self._idle_timer.cancel()
         self._await(None)
         self._stop_timing_writes()
@@ -118,12 +129,13 @@ class Connection(HttpToolsProtocol):
         elif self._received > limits.header_size + 4 * limits.request_size:
             # The app has sent its 413. The rest was read so far only so that the client gets it.
             self.transport.close()
-        else:
+        elif not self.pipeline:  # Else it is we who have stopped reading.
             self._time_reading()
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self._awaiting = "head"
+        self._idle_since = None
 
     def on_headers_complete(self) -> None:
         limit = self._owner.limits.header_size
@@ -132,6 +144,8 @@ class Connection(HttpToolsProtocol):
             self._refuse_large_head()
             raise ValueError("the head is too large")  # The only way to stop the parser.
         if not self.parser.should_upgrade():
+            if self.cycle is not None and not self.cycle.response_complete:
+                self._queue_behind(self.cycle)
             self._await("body")
             super().on_headers_complete()
             self.headers = []  # Trailers must not pass for headers.
@@ -141,10 +155,14 @@ class Connection(HttpToolsProtocol):
         self._chunk_size = 0  # Whatever else the chunk holds is of the next request.
         if not self.parser.should_upgrade():
             super().on_message_complete()
+            if self.cycle.response_complete:  # It was refused before its body had arrived.
+                self._idle_since = self.loop.time()
 
     def on_response_complete(self) -> None:
         if self.pipeline:
             super().on_response_complete()
+            if self._awaiting is not None and not self.pipeline:
+                self._time_reading()
         else:
             # uvicorn would set a timer here and cancel it at the next request, for every call.
             self.flow.resume_reading()
@@ -156,7 +174,8 @@ class Connection(HttpToolsProtocol):
 
     def resume_writing(self) -> None:
         super().resume_writing()
-        self._stop_timing_writes()
+        if not self.transport.is_closing():
+            self._stop_timing_writes()
 
     def body_at_once(self, receive: Any, limit: int) -> bytes | None:
         """A small body that has arrived whole, without ASGI's wait and message."""
@@ -194,6 +213,11 @@ class Connection(HttpToolsProtocol):
             return b"\r\n".join([first, *fields, b"", data[offer.args[0] :]])
         return b""
 
+    def _queue_behind(self, last: RequestResponseCycle) -> None:
+        self._ahead = [cycle for cycle in (*self._ahead, last) if not cycle.response_complete]
+        if len(self._ahead) >= _MAX_UNANSWERED:
+            raise ValueError("too many requests are pipelined")
+
     def _head_size(self) -> int:
         return len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers)
 
@@ -206,7 +230,9 @@ class Connection(HttpToolsProtocol):
 
     def _close_if_idle(self) -> None:
         idle = 0.0 if self._idle_since is None else self.loop.time() - self._idle_since
-        if idle >= self.timeout_keep_alive:
+        if idle >= self.timeout_keep_alive or self.transport.is_closing():
+            if self._write_timer is None:  # Closing waits until the client has read everything.
+                self._time_writing()
             self.transport.close()
         else:
             left = self.timeout_keep_alive - idle
@@ -250,7 +276,9 @@ class Connection(HttpToolsProtocol):
         if self.transport.is_closing():
             return
         cycle = self.cycle
-        if cycle is None or cycle.response_complete or not cycle.response_started:
+        # While an earlier request is being served, a refusal would pass for its answer.
+        is_served = self._awaiting == "body" and not self.pipeline
+        if cycle is None or cycle.response_complete or (is_served and not cycle.response_started):
             body = encode(RpcError(REFUSED, message).answering(None))
             head = b"content-type: application/json\r\nconnection: close\r\ncontent-length: %d"
             self.transport.write(STATUS_LINE[status] + head % len(body) + b"\r\n\r\n" + body)
