@@ -1,20 +1,29 @@
 """`emcp serve` as a set of processes: starting, stopping, dying, and leaving nothing behind."""
 
+import fcntl
 import signal
+import socket
 import ssl
 import time
 from collections import Counter
+from contextlib import ExitStack, closing, contextmanager
+from http.client import HTTPSConnection
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx2
 import psutil
+import pytest
 import trustme
 
+from emcp_bus.config.loader import load_bus
 from emcp_bus.demo.hosting import is_listening
 from emcp_bus.demo.running_bus import EMCP
+from emcp_bus.store.database import open_store
 from tests.gateway.rig import Answer, Legacy, Modern, drop, puppet_bus, verdict, write_folder
 from tests.support import NOWHERE, Process, free_port, wait_until, write_files
 from tests.support.folders import replace_in
+from tests.support.processes import workers_of
 
 TASK_COUNTER = """
     import asyncio, pathlib, signal
@@ -25,6 +34,16 @@ TASK_COUNTER = """
 
     signal.signal(signal.SIGUSR1, count)
 """
+STOP_ON_IMPORT = """
+    import signal, sys
+
+    def stop(event, arguments):
+        if event == "import" and arguments[0] == "emcp_bus.gateway.app":
+            signal.raise_signal(signal.SIGTERM)
+
+    sys.addaudithook(stop)
+"""
+SERVE = *EMCP, "serve", "--port", "0", "--admin-port", "0"
 
 
 def have_ended(processes):
@@ -73,23 +92,79 @@ def test_stopping_finishes_calls_and_ends_streams(tmp_path):
         assert len(bus.events("tool_call_completed")) == 1
 
 
-def test_the_bus_can_serve_tls_itself(tmp_path):
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_bus_that_is_stopped_as_it_starts_does_not_go_on_to_apply_its_folder(tmp_path, how):
+    write_folder(tmp_path, NOWHERE)
+    with open_store(tmp_path, load_bus(tmp_path)) as store:
+        lock = store.state_dir / "emcp.lock"
+    with lock.open() as turn_to_write, Process([*SERVE, "-c", tmp_path]) as process:
+        fcntl.flock(turn_to_write, fcntl.LOCK_EX)
+        children = wait_until(psutil.Process(process.pid).children)
+        process.child.send_signal(how)
+        wait_until(lambda: have_ended(children), "nothing to outlive the bus", timeout=10)
+
+
+def test_a_bus_that_is_stopped_as_it_loads_its_workers_leaves_no_folder(tmp_path):
+    probe = write_files(tmp_path / "probe", {"sitecustomize.py": STOP_ON_IMPORT})
+    command = [*SERVE, "-c", write_folder(tmp_path / "bus", NOWHERE), "--workers", "2"]
+    with Process(command, {"PYTHONPATH": str(probe), "TMPDIR": str(tmp_path)}) as process:
+        assert process.child.wait(60) == -signal.SIGTERM
+    assert not list(tmp_path.glob("emcp-*"))
+
+
+@contextmanager
+def tls_bus(folder, **limits):
+    """Gives the process, its port, and a context that trusts it."""
     authority, port = trustme.CA(), free_port()
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
-        tmp_path / "a.pem"
-    )
-    write_folder(tmp_path, NOWHERE, {"tls": {"cert_file": "a.pem", "key_file": "a.pem"}})
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "a.pem")
+    settings = {"tls": {"cert_file": "a.pem", "key_file": "a.pem"}, "limits": limits}
+    write_folder(folder, NOWHERE, settings)
     trust = ssl.create_default_context()
     authority.configure_trust(trust)
-    url = f"https://127.0.0.1:{port}"
+    with Process([*EMCP, "serve", "-c", folder, "--port", str(port), "--admin-port", "0"]) as bus:
+        bus.wait_until(lambda: f"https://127.0.0.1:{port}/mcp" in bus.output)
+        yield bus, port, trust
 
-    ports = "--port", str(port), "--admin-port", "0"
-    with Process([*EMCP, "serve", "-c", tmp_path, *ports]) as process:
-        process.wait_until(lambda: f"{url}/mcp" in process.output)
+
+def test_the_bus_can_serve_tls_itself(tmp_path):
+    with tls_bus(tmp_path) as (_, port, trust):
+        url = f"https://127.0.0.1:{port}"
         metadata = f"{url}/.well-known/oauth-protected-resource"
         assert (
             httpx2.get(metadata, verify=trust, trust_env=False).json()["resource"] == f"{url}/mcp"
         )
+
+
+def test_a_connection_whose_handshake_ends_during_a_stop_is_told_to_close(tmp_path):
+    with tls_bus(tmp_path) as (process, port, trust), ExitStack() as stack:
+        late, open_one = (HTTPSConnection("127.0.0.1", port, context=trust) for _ in range(2))
+        unsecured = socket.create_connection(("127.0.0.1", port))
+        stack.enter_context(closing(open_one)).connect()
+
+        process.child.terminate()
+        wait_until(lambda: not is_listening(port), "the port to close")
+
+        late.sock = trust.wrap_socket(unsecured, server_hostname="127.0.0.1")
+        stack.enter_context(closing(late)).request("GET", "/healthz")
+        with late.getresponse() as response:
+            assert response.headers["connection"] == "close"
+
+
+def test_silent_clients_that_wait_to_be_accepted_do_not_hold_up_a_stop(tmp_path):
+    with tls_bus(tmp_path, header_timeout="60s") as (process, port, _), ExitStack() as stack:
+        (worker,) = workers_of(SimpleNamespace(process=process, port=port))
+        supervisor = worker.parent()
+        supervisor.suspend()
+        worker.terminate()
+        time.sleep(0.005)  # It has taken the signal, and closes the port at its next tick.
+        worker.suspend()
+        for _ in range(100):
+            stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+        time.sleep(0.2)
+        supervisor.terminate()
+        worker.resume()
+        supervisor.resume()
+        assert process.child.wait(20) == 0
 
 
 def test_what_keeps_the_bus_from_starting_is_named(bus, tmp_path):

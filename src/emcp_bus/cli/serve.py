@@ -1,5 +1,6 @@
 """`emcp serve`."""
 
+import os
 import signal
 import sys
 import threading
@@ -71,7 +72,13 @@ def _apart(job: Callable[[], str], closing: Iterable[socket]) -> str:
     """Runs the job in a fork, so that what it loads does not stay in each process of the bus."""
     import multiprocessing
 
+    def die_with_parent() -> None:
+        if (parent := multiprocessing.parent_process()) is not None:
+            parent.join()
+        os._exit(1)
+
     def run() -> None:
+        threading.Thread(target=die_with_parent, daemon=True).start()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         for port in closing:
             port.close()

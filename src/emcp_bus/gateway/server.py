@@ -28,12 +28,12 @@ def run_gateway(
 ) -> None:
     """Returns after a signal to stop. It forks, so the caller holds no thread and no open store."""
     allow_many_connections()
+    if workers > 1:
+        import_module("emcp_bus.gateway.worker")  # So that they share one copy of their code.
     sockets = Path(tempfile.mkdtemp(prefix="emcp-"))
     if workers == 1:
         sockets.rmdir()  # Only its name is needed.
     readings_folder().mkdir(mode=0o700)
-    if workers > 1:
-        import_module("emcp_bus.gateway.worker")  # So that they share one copy of their code.
 
     def work(number: int, ready: Callable[[], None]) -> None:
         from emcp_bus.gateway.peers import Peers

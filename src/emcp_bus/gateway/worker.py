@@ -29,6 +29,7 @@ from emcp_bus.store.database import Store, open_store
 from emcp_bus.telemetry.tracing import BUS_SERVICE, stop_tracing
 
 _LAST_USE = 1.0
+_LAST_HANDSHAKE = 2.0
 
 
 class _Server(uvicorn.Server):
@@ -58,8 +59,9 @@ class _Server(uvicorn.Server):
                 await loop.create_unix_server(from_peer, str(path), backlog=BACKLOG)
             )
             await self._gateway.sessions.catch_up()
+        tls = self._tls(self._gateway.limits.header_timeout)
         self._listener = await loop.create_server(
-            self._connect, sock=self._port.socket.dup(), backlog=BACKLOG, **self._tls()
+            self._connect, sock=self._port.socket.dup(), backlog=BACKLOG, **tls
         )
         self.servers.append(self._listener)
         self.started = True
@@ -73,7 +75,8 @@ class _Server(uvicorn.Server):
         """
         loop = asyncio.get_running_loop()
         self._listener.close()
-        accept = partial(loop.connect_accepted_socket, self._connect, **self._tls())
+        self.server_state.lame_duck = True  # Retires those whose handshake has yet to end.
+        accept = partial(loop.connect_accepted_socket, self._connect, **self._tls(_LAST_HANDSHAKE))
         await asyncio.gather(*map(accept, close_port(self._port)), return_exceptions=True)
         for connection in self.server_state.connections:
             connection.retire(within=_LAST_USE)
@@ -85,8 +88,7 @@ class _Server(uvicorn.Server):
     def _connect(self, *, from_peer: bool = False) -> Connection:
         return Connection(self.config, self.server_state, self._gateway, from_peer=from_peer)
 
-    def _tls(self) -> dict[str, Any]:
-        timeout = self._gateway.limits.header_timeout
+    def _tls(self, timeout: float) -> dict[str, Any]:
         return {"ssl": self._port.tls, "ssl_handshake_timeout": timeout} if self._port.tls else {}
 
 
