@@ -1,9 +1,11 @@
 """Two workers on one store, on SQLite and on PostgreSQL."""
 
 import asyncio
+import itertools
 import time
 from collections import Counter
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from sqlalchemy import select
@@ -291,3 +293,14 @@ async def test_lists_are_bounded_apart_from_calls(workers, calls, lists):
     waits = [workers.enforcers[0].admit_list(ALICE) for _ in range(lists + 5)]
     assert waits.count(None) == lists and waits[-1] > 0
     assert await workers.call({}, "shop.read") == "ALLOWED"
+
+
+async def test_lists_are_not_remembered_for_the_longest_window_of_calls(workers, monkeypatch):
+    rates = {"calls": 200, "per": "1s"}, {"calls": 1_000_000, "per": "24h"}
+    await workers.start([READ], limited(*rates), count=1)
+    enforcer = workers.enforcers[0]
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", partial(next, itertools.count(time.time(), 0.02)))
+        assert all(enforcer.admit_list(ALICE) is None for _ in range(5000))
+    (tally,) = enforcer._floods._lists._tallies.values()
+    assert len(tally.buckets) <= 61

@@ -13,7 +13,7 @@ from emcp_bus.enforcement.admission import Admission
 from emcp_bus.enforcement.call import Call
 from emcp_bus.enforcement.snapshot import Snapshot
 from emcp_bus.identity.caller import Caller
-from emcp_bus.limits.meters import DEFAULT_RATE, Meter, meters_for
+from emcp_bus.limits.meters import DEFAULT_RATE, Meter, meters_for, timed
 from emcp_bus.limits.standing import Standing
 from emcp_bus.pdp.decision import Decision
 
@@ -74,7 +74,8 @@ class Floods:
         The bound is the default rate of calls, or the profile's own if that is higher.
         """
         rates = (meter for meter in meters_for(profile, None) if meter.measure == "calls")
-        meter = max((DEFAULT_RATE, *rates), key=_per_second)
+        # Timed afresh, or each list would be kept for the longest window of the profile's calls.
+        meter = timed(max((DEFAULT_RATE, *rates), key=_per_second))
         self._lists.now = time.time()
         return self._lists.pay(f"{caller.issuer} {client.client_id}", meter)
 
