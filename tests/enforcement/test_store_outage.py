@@ -3,7 +3,6 @@
 import asyncio
 import threading
 from collections import Counter
-from contextlib import contextmanager
 
 import pytest
 
@@ -21,21 +20,25 @@ class Fault:
     """Stands between a worker and its real store."""
 
     def __init__(self, store):
-        self.mode, self.thaw, self._write = None, threading.Event(), store.write
-        store.write = self.write
+        self.mode, self.thaw, self._write = None, threading.Event(), store.write_on
+        store.write_on = self.write_on
 
-    @contextmanager
-    def write(self, held=None):
+    def write_on(self, db, work):
         mode = self.mode
-        if mode == "frozen":
-            self.thaw.wait()
-        with self._write(held) as db:
-            yield db
+
+        def work_or_refuse():
+            result = work()
             if mode == "refusing":
                 raise StoreUnavailable("the disk is full")
+            return result
+
+        if mode == "frozen":
+            self.thaw.wait()
+        result = self._write(db, work_or_refuse)
         if mode == "reply lost":
             self.mode = None
             raise StoreUnavailable("the connection broke during COMMIT")
+        return result
 
     def end(self):
         self.mode = None

@@ -1,5 +1,6 @@
 """What one transaction does for the calls that share it."""
 
+import math
 import time
 from collections.abc import Sequence
 
@@ -14,11 +15,11 @@ from emcp_bus.enforcement.admission import Admission, Ending, Ruling
 from emcp_bus.enforcement.call import Continuation
 from emcp_bus.enforcement.entries import Aside, Belated, Closing, Entry, Proof, Toll, Wanted
 from emcp_bus.enforcement.records import decision_events
-from emcp_bus.enforcement.settle import amend
+from emcp_bus.enforcement.settle import Account, amend
 from emcp_bus.identity.dpop import PROOF_MEMORY
 from emcp_bus.limits.idempotency import Claim, Claims, keep_result, release_claim
+from emcp_bus.limits.leases import Lease, Leases, reserve
 from emcp_bus.limits.nonces import Nonces
-from emcp_bus.limits.standing import Standing
 from emcp_bus.pdp.decision import ALLOW, DENY, REQUIRE_APPROVAL, Decision, Reason
 from emcp_bus.store import generation
 from emcp_bus.store.keyring import Keyring, SealError
@@ -31,18 +32,30 @@ class Commit:
     """Reads once all that its entries need, under their clients' locks, and writes it back once."""
 
     def __init__(
-        self, db: Connection, keyring: Keyring, writer: str, entries: Sequence[Entry]
+        self,
+        db: Connection,
+        keyring: Keyring,
+        writer: str,
+        entries: Sequence[Entry],
+        leases: Leases,
+        *,
+        is_last: bool,
     ) -> None:
         wanted = Wanted(entries)
-        lock(db, wanted.locks | {writer})
+        ending = leases.expired(math.inf if is_last else time.time())
+        lock(db, wanted.locks.union((writer,), [lease.owner for lease in ending]))
         self._db = db
         self._keyring = keyring
+        self._may_lease = not is_last
+        self._rated: list[Account] = []
         self.generation = generation.current(db)
-        self.standing = Standing.load(db, wanted.standings, time.time())
+        self.standing = leases.load(db, wanted.standings, ending, self.generation, time.time())
         self._nonces = Nonces(db, wanted.nonces)
         self._claims = Claims(db, wanted.claims, self.standing.now)
         self._desk = Desk(db, wanted.bindings, self.standing.now)
         self.events: list[Event] = []
+        self.leases: list[Lease] = []
+        """Those that the worker holds once this is committed."""
 
     def enter(self, entry: Entry) -> object:
         """The answer for whoever waits on the entry."""
@@ -68,14 +81,30 @@ class Commit:
                 return True
 
     def save(self) -> None:
+        if self._may_lease:
+            self._lease_rates()
         self.standing.save(self._db)
         self._nonces.save(self._db)
         self._claims.save(self._db)
+
+    def _lease_rates(self) -> None:
+        leased = self.standing.leased
+        stored = {
+            line.key: account
+            for account in self._rated
+            for line in account.rates
+            if line.key not in leased
+        }
+        for key, account in stored.items():
+            meters = [line.meter for line in account.rates if line.key == key]
+            if lease := reserve(self.standing, key, meters, account.owner, self.generation):
+                self.leases.append(lease)
 
     def _admit(self, admission: Admission) -> Ruling | None:
         """None if the call was evaluated against a snapshot that no longer holds."""
         if admission.snapshot.generation != self.generation:
             return None
+        self._rated.append(admission.account)
         ruling = self._rule(admission)
         self.events += decision_events(admission, ruling.decision)
         return ruling

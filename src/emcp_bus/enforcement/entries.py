@@ -66,7 +66,8 @@ class Wanted:
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         self.locks: set[object] = set()
-        self.standings: set[str] = set()
+        self.standings: dict[str, int] = {}
+        """With the most calls that may be charged to each."""
         self.nonces: set[str] = set()
         self.claims: set[str] = set()
         self.bindings: set[str] = set()
@@ -84,7 +85,7 @@ class Wanted:
                     self.nonces.add(entry.name)
                 case Toll():
                     self.locks.add(entry.key)
-                    self.standings.add(entry.key)
+                    self.standings[entry.key] = 1
         self.locks |= self.nonces
 
     def _for_account(self, account: Account) -> None:

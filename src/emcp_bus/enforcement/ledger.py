@@ -135,7 +135,7 @@ class Ledger:
         return taken
 
     async def _write(self, taken: list[_Waiting], *, last: bool = False) -> None:
-        batch = Batch([waiting.entry for waiting in taken])
+        batch = Batch([waiting.entry for waiting in taken], is_last=last)
         if last or not taken or time.monotonic() - self._last_report > _HEARTBEAT_SECONDS:
             oldest = next(iter(self._open_calls), None)
             batch.settled_before = oldest.started_at if oldest else time.time()

@@ -111,12 +111,12 @@ class Account:
             lines.append(Line(meter, key, amount, ceiling))
         return lines
 
-    def note_keys(self, keys: set[str]) -> None:
-        """Adds those of the counters and labels that it will look at."""
+    def note_keys(self, keys: dict[str, int]) -> None:
+        """Counts one more use of each counter and label that it will look at."""
         for line in (*self.rates, *self.budgets):
-            keys.add(line.key)
+            keys[line.key] = keys.get(line.key, 0) + 1
         if self._flow_key:
-            keys.add(self._flow_key)
+            keys[self._flow_key] = 1
 
     def count_call(self, standing: Standing, decision: Decision) -> Decision | None:
         """Charges the rate, whatever becomes of the call; or gives the refusal."""
@@ -254,6 +254,8 @@ class Account:
             return Step(name, "deny", f"the limit on {meter.fact} lacks this currency", source)
         used = standing.used(key, meter)
         detail = f"{meter.describe(ceiling)}: {used} used"
+        if reserved := standing.tally(key).reserved_since(standing.now - meter.window):
+            detail += f", of which workers have reserved {reserved}"
         if meter.fact is not None:
             detail += f", and this call adds {amount}"
         if plus(used, amount) <= ceiling:
@@ -284,6 +286,6 @@ def settle(
 
 
 def read_standing(db: Connection, evaluation: Evaluation, caller: Caller) -> Standing:
-    keys: set[str] = set()
+    keys: dict[str, int] = {}
     Account(evaluation, caller).note_keys(keys)
     return Standing.load(db, keys, time.time())

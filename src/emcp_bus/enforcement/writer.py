@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
@@ -11,8 +12,9 @@ from emcp_bus.audit.chain import Chain
 from emcp_bus.audit.events import Event
 from emcp_bus.enforcement.commit import Commit
 from emcp_bus.enforcement.entries import Entry
+from emcp_bus.limits.leases import Leases
 from emcp_bus.store.database import Store
-from emcp_bus.store.sql import lock
+from emcp_bus.store.sql import lock, run
 from emcp_bus.store.threads import JobThread
 
 _MAX_REMEMBERED = 50_000
@@ -23,9 +25,10 @@ _RELEASE_LOCKS = "SET idle_in_transaction_session_timeout = '3s'"
 class Batch:
     """The entries of one transaction, and what it made of them."""
 
-    def __init__(self, entries: Sequence[Entry], settled_before: float | None = None) -> None:
+    def __init__(self, entries: Sequence[Entry], *, is_last: bool) -> None:
         self.entries = entries
-        self.settled_before = settled_before
+        self.is_last = is_last
+        self.settled_before: float | None = None
         """If set, the transaction also reports that this writer lives."""
         self.closing = False
         self.answers: list[object] = []
@@ -36,6 +39,7 @@ class Writer:
         self._store = store
         self._chain = Chain(store.keyring)
         self._before = self._chain.position()
+        self._leases = Leases()
         self._in_doubt: Event | None = None
         self._db: Connection | None = None
         self.last_seen: dict[str, bytes] = {}
@@ -57,36 +61,44 @@ class Writer:
 
     def _write(self, batch: Batch) -> None:
         self._before, self._in_doubt = self._chain.position(), None
-        with self._store.write(self._connection()) as db:
-            commit = Commit(db, self._store.keyring, self._chain.id, batch.entries)
-            batch.answers = [commit.enter(entry) for entry in batch.entries]
-            self.generation = commit.generation
-            commit.save()
-            if commit.events:
-                self._chain.append(db, commit.events)
-                self._in_doubt = commit.events[-1]
-            if batch.settled_before is not None:
-                self._chain.report(db, batch.settled_before, closing=batch.closing)
+        db = self._connection()
+        commit = self._store.write_on(db, partial(self._enter, db, batch))
+        self._leases.hold(commit.leases)
         if len(self.last_seen) > _MAX_REMEMBERED:
             self.last_seen = {}
         self.last_seen.update(commit.standing.stored)
 
+    def _enter(self, db: Connection, batch: Batch) -> Commit:
+        keyring, writer = self._store.keyring, self._chain.id
+        commit = Commit(db, keyring, writer, batch.entries, self._leases, is_last=batch.is_last)
+        batch.answers = list(map(commit.enter, batch.entries))
+        self.generation = commit.generation
+        commit.save()
+        if commit.events:
+            self._chain.append(db, commit.events)
+            self._in_doubt = commit.events[-1]
+        if batch.settled_before is not None:
+            self._chain.report(db, batch.settled_before, closing=batch.closing)
+        return commit
+
     def _took_effect(self) -> bool:
         self._disconnect()
-        with self._store.write(self._connection()) as db:
-            # The server may still be finishing the old transaction, which holds this lock.
-            lock(db, [self._chain.id])
-            landed = self._in_doubt is not None and self._chain.has_written(db, self._in_doubt)
+        db = self._connection()
+        landed = self._store.write_on(db, partial(self._has_landed, db))
         if not landed:
             self._chain.restore(self._before)
         return landed
+
+    def _has_landed(self, db: Connection) -> bool:
+        # The server may still be finishing the old transaction, which holds this lock.
+        lock(db, [self._chain.id])
+        return self._in_doubt is not None and self._chain.has_written(db, self._in_doubt)
 
     def _connection(self) -> Connection:
         if self._db is None:
             self._db = self._store.connect()
             if not self._store.is_sqlite:
-                with self._store.write(self._db) as db:
-                    db.exec_driver_sql(_RELEASE_LOCKS)
+                self._store.write_on(self._db, partial(run, self._db, _RELEASE_LOCKS))
         return self._db
 
     def _disconnect(self) -> None:

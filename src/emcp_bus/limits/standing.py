@@ -30,25 +30,43 @@ class Charge(msgspec.Struct, frozen=True, gc=False):
 class Standing:
     """Works in memory. A commit loads it and saves it; a replay starts empty and moves `now`."""
 
-    def __init__(self, now: float, stored: Mapping[str, bytes] | None = None) -> None:
+    def __init__(
+        self,
+        now: float,
+        stored: Mapping[str, bytes] | None = None,
+        leased: Mapping[str, Tally] | None = None,
+    ) -> None:
         self.now = now
         self.stored = dict(stored or {})
-        self._tallies: dict[str, Tally] = {}
+        self.leased = leased or {}
+        """Stand in for counters that are neither loaded nor saved."""
+        self._tallies = dict(self.leased)
         self._exposures: dict[str, Exposure] = {}
         self._keep: dict[str, float] = {}
 
     @classmethod
-    def load(cls, db: Connection, keys: Iterable[str], now: float) -> Self:
-        return cls(now, {row[0]: row[1] for row in _select(db, keys)})
+    def load(
+        cls,
+        db: Connection,
+        keys: Iterable[str],
+        now: float,
+        leased: Mapping[str, Tally] | None = None,
+    ) -> Self:
+        return cls(now, {row[0]: row[1] for row in _select(db, keys)}, leased)
 
     def save(self, db: Connection) -> None:
         rows = []
         for key, keep in self._keep.items():
+            if key in self.leased:
+                continue
             newest = self.now
-            if (tally := self._tallies.get(key)) is not None:
+            if (tally := self._tallies.get(key)) is None:
+                self.stored[key] = _encode(self._exposures[key])
+            else:
                 tally.trim(self.now, keep)
-                newest = tally.buckets[-1].last if tally.buckets else newest
-            self.stored[key] = _encode(tally.buckets if tally else self._exposures[key])
+                self.stored[key] = _encode(tally.buckets + tally.reserved)
+                for bucket in tally.buckets[-1:] + tally.reserved:
+                    newest = max(newest, bucket.last)
             rows.append((key, self.stored[key], newest + keep))
         _replace(db, rows)
 
@@ -58,6 +76,11 @@ class Standing:
             stored = self.stored.get(key)
             tally = self._tallies[key] = Tally(_decode_buckets(stored) if stored else None)
         return tally
+
+    def changing(self, key: str, keep: float) -> Tally:
+        """The tally, which will be saved."""
+        self._keep.setdefault(key, keep)
+        return self.tally(key)
 
     def used(self, key: str, meter: Meter) -> Amount:
         return self.tally(key).total_since(self.now - meter.window)
@@ -78,8 +101,7 @@ class Standing:
         return None
 
     def refund(self, charge: Charge) -> None:
-        self.tally(charge.key).take_back(charge.amount, charge.at)
-        self._keep.setdefault(charge.key, charge.meter.keep)
+        self.changing(charge.key, charge.meter.keep).take_back(charge.amount, charge.at)
 
     def exposure(self, key: str, *, keep: float | None = None) -> Exposure:
         """Give `keep` in order to change it."""

@@ -28,6 +28,8 @@ class Bucket(Struct, array_like=True, gc=False):
     first: float
     last: float
     amount: Amount
+    lease: str | None = None
+    """Set if these are not charges, but the calls that a worker may yet count by itself."""
 
 
 class Tally:
@@ -36,22 +38,28 @@ class Tally:
     So a total is never too low, and no window of that length ever holds more than its limit.
     """
 
-    __slots__ = ("_total", "buckets")
+    __slots__ = ("buckets", "reserved", "total")
 
-    def __init__(self, buckets: list[Bucket] | None = None) -> None:
-        self.buckets = buckets or []
+    def __init__(self, stored: list[Bucket] | None = None) -> None:
+        self.buckets = stored or []
         """Oldest first."""
-        self._total = _sum_of(self.buckets)
+        self.reserved: list[Bucket] = []
+        while self.buckets and self.buckets[-1].lease is not None:
+            self.reserved.append(self.buckets.pop())
+        self.total = _sum_of(self.buckets)
 
     def total_since(self, start: float) -> Amount:
-        buckets = self.buckets
-        if not buckets or buckets[0].last > start:
-            return self._total
-        return _sum_of(buckets[bisect_right(buckets, start, key=_last) :])
+        buckets, total = self.buckets, self.total
+        if buckets and buckets[0].last <= start:
+            total = _sum_of(buckets[bisect_right(buckets, start, key=_last) :])
+        return total + self.reserved_since(start) if self.reserved else total
+
+    def reserved_since(self, start: float) -> Amount:
+        return _sum_of([bucket for bucket in self.reserved if bucket.last > start])
 
     def add(self, amount: Amount, at: float, grain: float) -> float:
         """Returns the time under which it was booked, which `take_back` needs."""
-        self._total = plus(self._total, amount)
+        self.total = plus(self.total, amount)
         if self.buckets:
             newest = self.buckets[-1]
             if at < newest.last:
@@ -69,6 +77,14 @@ class Tally:
                 break
         self._keep([bucket for bucket in self.buckets if bucket.amount])
 
+    def reserve(self, lease: str, amount: int, until: float) -> None:
+        self.reserved.append(Bucket(until, until, amount, lease))
+
+    def release(self, lease: str, used: "Tally") -> None:
+        """Puts what was used of a reservation in its place, each charge at its own time."""
+        self.reserved = [bucket for bucket in self.reserved if bucket.lease != lease]
+        self._keep(sorted(self.buckets + used.buckets, key=_last))
+
     def frees(self, excess: Amount, start: float) -> float | None:
         """Seconds until that much has left the window that now begins at `start`."""
         for bucket in self.buckets:
@@ -82,11 +98,13 @@ class Tally:
         """Forget what no window holds, and keep the rest short by joining old buckets."""
         if self.buckets and self.buckets[0].last <= now - keep:
             self._keep(self.buckets[bisect_right(self.buckets, now - keep, key=_last) :])
+        if self.reserved:
+            self.reserved = [bucket for bucket in self.reserved if bucket.last > now - keep]
         if len(self.buckets) > _MAX_BUCKETS:
             self.buckets = _coarser(self.buckets, now)
 
     def _keep(self, buckets: list[Bucket]) -> None:
-        self.buckets, self._total = buckets, _sum_of(buckets)
+        self.buckets, self.total = buckets, _sum_of(buckets)
 
 
 def _sum_of(buckets: list[Bucket]) -> Amount:

@@ -3,9 +3,10 @@
 import fcntl
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
@@ -21,6 +22,8 @@ from emcp_bus.store.migrations import is_current, migrate
 from emcp_bus.store.sql import run
 
 SQLITE_FILE = "emcp.db"
+
+T = TypeVar("T")
 
 
 class StoreUnavailable(BusError):
@@ -89,17 +92,32 @@ class Store:
             yield db
 
     @contextmanager
-    def write(self, held: Connection | None = None) -> Iterator[Connection]:
-        """A transaction, on disk when the block ends. `held` is a connection to use for it."""
-        with (
-            self._reporting,
-            nullcontext(held) if held else self.engine.connect() as db,
-            self._turn,
-            db.begin(),
-        ):
-            if self.is_sqlite:
-                run(db, "BEGIN IMMEDIATE")
+    def write(self) -> Iterator[Connection]:
+        """A transaction, on disk when the block ends."""
+        with self._reporting, self.engine.connect() as db, self._turn, db.begin():
+            self._begin(db)
             yield db
+
+    def write_on(self, db: Connection, work: Callable[[], T]) -> T:
+        """Does the work in a transaction on a held connection, which a failure leaves unfit.
+
+        Most such transactions give SQLAlchemy no statement, and so are spared its bookkeeping.
+        """
+        with self._reporting, self._turn:
+            driver: Any = db.connection.dbapi_connection
+            try:
+                self._begin(db)
+                result = work()
+                (db if db.in_transaction() else driver).commit()
+            except BaseException:
+                with suppress(StoreUnavailable), self._reporting:
+                    driver.rollback()
+                raise
+        return result
+
+    def _begin(self, db: Connection) -> None:
+        if self.is_sqlite:
+            run(db, "BEGIN IMMEDIATE")
 
     def close(self) -> None:
         self.engine.dispose()

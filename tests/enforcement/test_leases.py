@@ -1,0 +1,120 @@
+"""A busy client's rate, which each worker counts by itself within a reserved part."""
+
+import asyncio
+import random
+from collections import Counter
+
+import pytest
+from sqlalchemy import select
+
+from emcp_bus.control.actor import os_user
+from emcp_bus.control.apply import apply_folder
+from emcp_bus.enforcement.settle import read_standing
+from emcp_bus.limits import leases
+from emcp_bus.limits.meters import Meter, timed
+from emcp_bus.store.tables import standings
+from tests.support.operating import eventually, rewrite
+from tests.support.policies import AGENT, capability, profile
+
+LIMIT = 2000
+LIMITED = [profile(limits=[{"calls": LIMIT, "per": "1h"}])]
+
+
+async def allowed(workers, count, **named):
+    admissions = await workers.race(count, **named)
+    return Counter(admission.decision.reason for admission in admissions)["ALLOWED"]
+
+
+async def busy(workers, calls=40):
+    """Leaves the first worker with a lease, and gives a way to look at the stored counter."""
+    for _ in range(calls - 1):
+        await workers.admit()
+    admission = await workers.admit()
+
+    def counted():
+        with workers.store.read() as db:
+            standing = read_standing(db, admission.evaluation, AGENT)
+        tally = standing.tally(admission.account.rates[0].key)
+        return tally.total, tally.reserved_since(0)
+
+    return counted
+
+
+async def test_calls_within_a_lease_leave_the_counter_alone(workers):
+    await workers.start([capability()], LIMITED, count=1)
+    counted = await busy(workers, calls=16)
+    assert counted() == (16, 16)
+    assert await allowed(workers, 16) == 16
+    assert counted() == (16, 16)
+    assert await allowed(workers, 1) == 1
+    assert counted() == (33, 20)
+
+
+async def test_two_busy_workers_pass_exactly_the_limit(workers):
+    await workers.start([capability()], LIMITED)
+    assert sum([await allowed(workers, 22) for _ in range(100)]) == LIMIT
+
+
+async def test_a_stopped_worker_leaves_its_calls_and_no_reservation(workers):
+    await workers.start([capability()], LIMITED)
+    counted = await busy(workers)
+    assert counted() == (33, 20)
+    await workers.stop()
+    assert counted() == (40, 0)
+
+
+async def test_an_idle_worker_gives_back_what_it_did_not_use(workers, monkeypatch):
+    monkeypatch.setattr(leases, "SECONDS", 1.0)
+    await workers.start([capability()], LIMITED)
+    counted = await busy(workers, calls=17)
+    await eventually(lambda: counted() == (17, 0))
+
+
+async def test_what_a_dead_worker_reserved_counts_as_used(workers):
+    await workers.start([capability()], LIMITED, count=1)
+    counted = await busy(workers)
+    workers.enforcers[0].ledger._writer._leases = leases.Leases()  # As a new process has none.
+    assert sum([await allowed(workers, 200) for _ in range(11)]) == LIMIT - 33 - 20
+    assert counted() == (LIMIT - 20, 20)
+
+
+async def test_a_lower_limit_binds_at_once(workers):
+    await workers.start([capability()], LIMITED, count=1)
+    await busy(workers)
+    lower = [profile(limits=[{"calls": 43, "per": "1h"}])]
+    rewrite(workers.folder, workers.address, [capability()], lower)
+    await asyncio.to_thread(apply_folder, workers.folder, workers.store, os_user())
+    assert await allowed(workers, 10) == 3
+
+
+async def test_a_small_limit_beside_a_leased_one_stays_exact(workers):
+    limits = [{"calls": LIMIT, "per": "1h"}, {"calls": 45, "per": "1h", "by": "subject"}]
+    await workers.start([capability()], [profile(limits=limits)])
+    counted = await busy(workers)
+    assert await allowed(workers, 20) == 5
+    await workers.stop()
+    assert counted() == (45, 0)
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_no_window_holds_more_than_its_limit_though_workers_die(workers, seed):
+    await workers.start([capability()], count=0)
+    chance, now, passed, spared = random.Random(seed), 0.0, [], 0
+    meter = timed(Meter("calls", 1700, chance.choice([2.0, 60.0])))
+    holders = [leases.Leases() for _ in range(3)]
+    with workers.store.write() as db:
+        for _ in range(1500):
+            now += meter.window * (chance.random() / 150 if chance.random() < 0.995 else 0.9)
+            at, count = chance.randrange(3), chance.randrange(1, 20)
+            if chance.random() < 0.1:
+                holders[at] = leases.Leases()
+            standing = holders[at].load(db, {"key": count}, holders[at].expired(now), 1, now)
+            passed += [now for _ in range(count) if standing.pay("key", meter) is None]
+            spared += "key" in standing.leased
+            if not standing.leased and (lease := leases.reserve(standing, "key", [meter], "", 1)):
+                holders[at].hold([lease])
+            standing.save(db)
+        assert len(db.scalar(select(standings.c.value))) < 8000
+    spans = [last - first for first, last in zip(passed, passed[meter.ceiling :], strict=False)]
+    assert meter.window <= min(spans) < 1.1 * meter.window
+    assert spared > 20
