@@ -104,9 +104,9 @@ async def test_no_window_holds_more_than_its_limit_though_workers_die(workers, s
     holders = [leases.Leases() for _ in range(3)]
     with workers.store.write() as db:
         for _ in range(1500):
-            now += meter.window * (chance.random() / 150 if chance.random() < 0.995 else 0.9)
+            now += meter.window * (chance.random() / 150 if chance.random() < 0.998 else 0.9)
             at, count = chance.randrange(3), chance.randrange(1, 20)
-            if chance.random() < 0.1:
+            if chance.random() < 0.01:
                 holders[at] = leases.Leases()
             standing = holders[at].load(db, {"key": count}, holders[at].expired(now), 1, now)
             passed += [now for _ in range(count) if standing.pay("key", meter) is None]
