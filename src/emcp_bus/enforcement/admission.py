@@ -101,7 +101,8 @@ class Admission:
         if call.idempotency_key is not None:
             self.idempotency_key = key_of(caller.key, manifest.name, call.idempotency_key)
         if self.idempotency_key or self.may_be_held:
-            exact = canonical((caller.key, manifest.name, evaluation.uri, call.arguments))
+            arguments = Raw(canonical(call.arguments))
+            exact = encode((caller.key, manifest.name, evaluation.uri, arguments))
             if self.idempotency_key:
                 self.fingerprints = keyring.digests("call", exact)
             if self.may_be_held:

@@ -90,7 +90,7 @@ class Account:
                 self._flow_window = profile.flow_window if profile else 0.0
         meters = self.meters = meters_for(profile, name)
         self.rates = _rates(meters, self.owner, caller.subject if meters.rates_subjects else "")
-        if meters.budgets:
+        if evaluation.sums or meters.needs_the_end:
             self.budgets = self._budgets(caller.subject, continued)
 
     def _budgets(self, subject: str, continued: bool) -> list[Line]:
