@@ -2,8 +2,10 @@
 
 import asyncio
 import random
+import time
 from collections import Counter
 
+import msgspec
 import pytest
 from sqlalchemy import select
 
@@ -12,6 +14,7 @@ from emcp_bus.control.apply import apply_folder
 from emcp_bus.enforcement.settle import read_standing
 from emcp_bus.limits import leases
 from emcp_bus.limits.meters import Meter, timed
+from emcp_bus.limits.standing import Standing
 from emcp_bus.store.tables import standings
 from tests.support.operating import eventually, rewrite
 from tests.support.policies import AGENT, capability, profile
@@ -38,6 +41,16 @@ async def busy(workers, calls=40):
         return tally.total, tally.reserved_since(0)
 
     return counted
+
+
+async def apply(workers, tool, limit):
+    rewrite(workers.folder, workers.address, [tool], [profile(limits=[limit])])
+    await asyncio.to_thread(apply_folder, workers.folder, workers.store, os_user())
+
+
+def longest_kept(workers):
+    with workers.store.read() as db:
+        return max(db.scalars(select(standings.c.expires_at))) - time.time()
 
 
 async def test_calls_within_a_lease_leave_the_counter_alone(workers):
@@ -81,10 +94,73 @@ async def test_what_a_dead_worker_reserved_counts_as_used(workers):
 async def test_a_lower_limit_binds_at_once(workers):
     await workers.start([capability()], LIMITED, count=1)
     await busy(workers)
-    lower = [profile(limits=[{"calls": 43, "per": "1h"}])]
-    rewrite(workers.folder, workers.address, [capability()], lower)
-    await asyncio.to_thread(apply_folder, workers.folder, workers.store, os_user())
+    await apply(workers, capability(), {"calls": 43, "per": "1h"})
     assert await allowed(workers, 10) == 3
+
+
+async def test_a_lease_from_before_a_longer_window_does_not_shorten_it(workers):
+    await workers.start([capability()], [profile(limits=[{"calls": LIMIT, "per": "1m"}])])
+    await busy(workers)
+    await apply(workers, capability(), {"calls": 100, "per": "1h"})
+    assert await workers.call(on=1) == "ALLOWED"
+    await workers.stop()
+    assert longest_kept(workers) > 3500
+
+
+@pytest.mark.parametrize(
+    ("limit", "status"),
+    [({"sum": "amount", "max": 10}, "not_sent"), ({"result_bytes": 1000}, "completed")],
+)
+async def test_nor_does_a_call_from_before_it(workers, limit, status):
+    tool = capability(facts={"amount": "amount"})
+    await workers.start([tool], [profile(limits=[limit | {"per": "1s"}])], count=1)
+    slow = await workers.admit({"amount": 1})
+    await apply(workers, tool, limit | {"per": "1h"})
+    assert await workers.call({"amount": 9}) == "ALLOWED"
+    await asyncio.sleep(1.1)
+    await workers.finish(slow, status)
+    with workers.store.read() as db:
+        standing = read_standing(db, slow.evaluation, AGENT)
+    line = slow.account.budgets[0]
+    assert standing.tally(line.key).total == (9 if status == "not_sent" else 28)
+    assert longest_kept(workers) > 3500
+
+
+async def test_a_refusal_that_a_reservation_caused_lasts_no_longer_than_it(workers):
+    await workers.start([capability()], LIMITED)
+    await busy(workers)
+    answers = await asyncio.gather(*(workers.admit(on=1) for _ in range(LIMIT - 40)))
+    assert answers[-1].decision.reason == "RATE_LIMITED"
+    assert answers[-1].decision.retry_after <= 15
+
+
+async def test_a_stopped_worker_gives_back_more_leases_than_one_commit_ends(workers, monkeypatch):
+    monkeypatch.setattr(leases.Leases, "ENDED_AT_ONCE", 1)
+    limits = [{"calls": LIMIT, "per": "1h", "by": by} for by in ("subject", "client")]
+    await workers.start([capability()], [profile(limits=limits)], count=1)
+    await busy(workers)
+    await workers.stop()
+    with workers.store.read() as db:
+        stored = dict(db.execute(select(standings.c.key, standings.c.value)).all())
+    assert [Standing(0, stored).tally(key).total for key in stored] == [40, 40]
+
+
+async def test_a_counter_stays_right_when_a_version_without_leases_rewrites_it(workers):
+    await workers.start([capability()], count=0)
+    meter, holder = timed(Meter("calls", LIMIT, 60.0)), leases.Leases()
+    with workers.store.write() as db:
+        standing = Standing(0)
+        standing.charge("key", meter, 20)
+        holder.hold([leases.reserve(standing, "key", [meter], "", 1)])
+        holder.load(db, {"key": 20}, [], 1, 5).charge("key", meter, 20)
+        standing.now = 30
+        standing.charge("key", meter, 1000)
+        standing.save(db)
+        nameless = [bucket[:3] for bucket in msgspec.msgpack.decode(standing.stored["key"])]
+        rewritten = msgspec.msgpack.encode([*nameless, [40, 40, 1]])
+        db.execute(standings.update().values(value=rewritten))
+        assert Standing.load(db, ["key"], 75).used("key", meter) == 1001
+        assert holder.load(db, {}, holder.expired(41), 1, 41).used("key", meter) == 1041
 
 
 async def test_a_small_limit_beside_a_leased_one_stays_exact(workers):

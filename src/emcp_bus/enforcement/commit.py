@@ -43,6 +43,7 @@ class Commit:
     ) -> None:
         wanted = Wanted(entries)
         ending = leases.expired(math.inf if is_last else time.time())
+        self.may_leave_leases = len(ending) == leases.ENDED_AT_ONCE
         lock(db, wanted.locks.union((writer,), [lease.owner for lease in ending]))
         self._db = db
         self._keyring = keyring
@@ -50,6 +51,8 @@ class Commit:
         self._rated: list[Account] = []
         self.generation = generation.current(db)
         self.standing = leases.load(db, wanted.standings, ending, self.generation, time.time())
+        if outdated := wanted.outdated(self.generation):
+            self.standing.keep_as_stored(db, outdated)
         self._nonces = Nonces(db, wanted.nonces)
         self._claims = Claims(db, wanted.claims, self.standing.now)
         self._desk = Desk(db, wanted.bindings, self.standing.now)

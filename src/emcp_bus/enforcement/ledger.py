@@ -108,7 +108,7 @@ class Ledger:
                 taken = self._take()
                 last = self._stopping and not self._queue
                 await self._write(taken, last=last)
-                if last and not self._queue and self.outage is None:
+                if last and not self._due.is_set() and not self._queue and self.outage is None:
                     return
                 if self._queue and (self._stopping or self.outage):
                     self._due.set()
@@ -157,6 +157,8 @@ class Ledger:
             self._deliver(taken, batch)
             self._last_commit = time.monotonic()
             self._end_outage()
+            if batch.needs_sequel:
+                self._due.set()
 
     def _deliver(self, taken: list[_Waiting], batch: Batch) -> None:
         for waiting, answer in zip(taken, batch.answers, strict=True):

@@ -32,6 +32,8 @@ class Batch:
         """If set, the transaction also reports that this writer lives."""
         self.closing = False
         self.answers: list[object] = []
+        self.needs_sequel = False
+        """Whether more leases may be due to end than this transaction took."""
 
 
 class Writer:
@@ -64,6 +66,7 @@ class Writer:
         db = self._connection()
         commit = self._store.write_on(db, partial(self._enter, db, batch))
         self._leases.hold(commit.leases)
+        batch.needs_sequel = commit.may_leave_leases
         if len(self.last_seen) > _MAX_REMEMBERED:
             self.last_seen = {}
         self.last_seen.update(commit.standing.stored)

@@ -20,7 +20,6 @@ _LEASES_A_WINDOW = 6
 _LEAST = 16
 _SHARES = 100
 """A lease is at most this fraction of its limit."""
-_ENDED_AT_ONCE = 256
 
 
 class Lease(Struct):
@@ -36,6 +35,8 @@ class Lease(Struct):
 
 
 class Leases:
+    ENDED_AT_ONCE = 256
+
     def __init__(self) -> None:
         self._held: dict[str, Lease] = {}
         """By counter, the oldest first."""
@@ -43,7 +44,7 @@ class Leases:
     def expired(self, now: float) -> list[Lease]:
         """A short lease may wait behind a longer one, which only delays its release."""
         lapsed = takewhile(lambda lease: lease.until <= now, self._held.values())
-        return list(islice(lapsed, _ENDED_AT_ONCE))
+        return list(islice(lapsed, self.ENDED_AT_ONCE))
 
     def load(
         self,
@@ -69,6 +70,8 @@ class Leases:
                 ended.append(self._held.pop(key))
         stored = (wanted.keys() - leased.keys()).union(lease.key for lease in ended)
         standing = Standing.load(db, stored, now, leased)
+        if outdated := [lease.key for lease in ended if lease.generation != generation]:
+            standing.keep_as_stored(db, outdated)
         for lease in ended:
             standing.changing(lease.key, lease.keep).release(lease.name, lease.calls)
         return standing

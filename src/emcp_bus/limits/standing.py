@@ -1,7 +1,7 @@
 """The totals and labels that a decision looks at, and how they are stored."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Self
 
 import msgspec
@@ -14,6 +14,7 @@ from emcp_bus.store.sql import insert_into, select_by
 from emcp_bus.store.tables import standings
 
 _select = select_by(standings.c.key, standings.c.value)
+_select_expiry = select_by(standings.c.key, standings.c.expires_at)
 _replace = insert_into(standings, replace=True)
 _encode = msgspec.msgpack.Encoder().encode
 _decode_buckets = msgspec.msgpack.Decoder(list[Bucket]).decode
@@ -43,6 +44,7 @@ class Standing:
         self._tallies = dict(self.leased)
         self._exposures: dict[str, Exposure] = {}
         self._keep: dict[str, float] = {}
+        self._least_keep: dict[str, float] = {}
 
     @classmethod
     def load(
@@ -54,6 +56,15 @@ class Standing:
     ) -> Self:
         return cls(now, {row[0]: row[1] for row in _select(db, keys)}, leased)
 
+    def keep_as_stored(self, db: Connection, keys: Collection[str]) -> None:
+        """For loaded counters that limits will change which a longer window may have replaced."""
+        self._least_keep.update(dict.fromkeys(keys, 0.0))
+        for key, expires_at in _select_expiry(db, keys):
+            if key in self.leased:
+                self._least_keep[key] = math.inf
+            elif buckets := self.tally(key).to_store():
+                self._least_keep[key] = expires_at - buckets[-1].last
+
     def save(self, db: Connection) -> None:
         rows = []
         for key, keep in self._keep.items():
@@ -64,9 +75,9 @@ class Standing:
                 self.stored[key] = _encode(self._exposures[key])
             else:
                 tally.trim(self.now, keep)
-                self.stored[key] = _encode(tally.buckets + tally.reserved)
-                for bucket in tally.buckets[-1:] + tally.reserved:
-                    newest = max(newest, bucket.last)
+                if buckets := tally.to_store():
+                    newest = max(newest, buckets[-1].last)
+                self.stored[key] = _encode(buckets)
             rows.append((key, self.stored[key], newest + keep))
         _replace(db, rows)
 
@@ -74,12 +85,15 @@ class Standing:
         tally = self._tallies.get(key)
         if tally is None:
             stored = self.stored.get(key)
-            tally = self._tallies[key] = Tally(_decode_buckets(stored) if stored else None)
+            buckets = _decode_buckets(stored) if stored else None
+            tally = self._tallies[key] = Tally(buckets, self.now)
         return tally
 
     def changing(self, key: str, keep: float) -> Tally:
         """The tally, which will be saved."""
-        self._keep.setdefault(key, keep)
+        if key in self._least_keep:
+            keep = self._least_keep[key] = max(keep, self._least_keep[key])
+        self._keep[key] = keep
         return self.tally(key)
 
     def used(self, key: str, meter: Meter) -> Amount:
@@ -87,10 +101,9 @@ class Standing:
 
     def charge(self, key: str, meter: Meter, amount: Amount, lasting: float = 0.0) -> Charge:
         """`lasting` books it in the future, so that it lapses by itself only after that time."""
-        tally = self.tally(key)
+        tally = self.changing(key, meter.keep)
         if tally.buckets and tally.buckets[0].last <= self.now - meter.keep:
-            tally.trim(self.now, meter.keep)
-        self._keep[key] = meter.keep
+            tally.trim(self.now, self._keep[key])
         return Charge(key, meter, amount, tally.add(amount, self.now + lasting, meter.grain))
 
     def pay(self, key: str, meter: Meter) -> int | None:

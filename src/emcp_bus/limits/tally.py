@@ -1,5 +1,6 @@
 """The one counter behind every limit: exact amounts in a sliding window."""
 
+import math
 from bisect import bisect_right
 from decimal import Decimal, localcontext
 from operator import attrgetter
@@ -11,7 +12,9 @@ from emcp_bus.pdp.money import EXACT
 Amount = int | Decimal
 
 _MAX_BUCKETS = 128
-_last, _amount = attrgetter("last"), attrgetter("amount")
+_RELEASE_SECONDS = 3.0
+"""An idle worker commits about every 2 s, and only then gives back a lease that has ended."""
+_last, _amount, _lease = attrgetter("last"), attrgetter("amount"), attrgetter("lease")
 
 
 def plus(first: Amount, second: Amount) -> Amount:
@@ -38,15 +41,21 @@ class Tally:
     So a total is never too low, and no window of that length ever holds more than its limit.
     """
 
-    __slots__ = ("buckets", "reserved", "total")
+    __slots__ = ("_read_at", "buckets", "reserved", "total")
 
-    def __init__(self, stored: list[Bucket] | None = None) -> None:
+    def __init__(self, stored: list[Bucket] | None = None, now: float = math.inf) -> None:
+        self._read_at = now
         self.buckets = stored or []
         """Oldest first."""
         self.reserved: list[Bucket] = []
-        while self.buckets and self.buckets[-1].lease is not None:
-            self.reserved.append(self.buckets.pop())
+        if any(map(_lease, self.buckets)):
+            self.reserved = list(filter(_lease, self.buckets))
+            self.buckets = [bucket for bucket in self.buckets if not bucket.lease]
         self.total = _sum_of(self.buckets)
+
+    def to_store(self) -> list[Bucket]:
+        """In order, since a version without leases takes each reservation for charges."""
+        return sorted(self.buckets + self.reserved, key=_last) if self.reserved else self.buckets
 
     def total_since(self, start: float) -> Amount:
         buckets, total = self.buckets, self.total
@@ -81,13 +90,32 @@ class Tally:
         self.reserved.append(Bucket(until, until, amount, lease))
 
     def release(self, lease: str, used: "Tally") -> None:
-        """Puts what was used of a reservation in its place, each charge at its own time."""
-        self.reserved = [bucket for bucket in self.reserved if bucket.lease != lease]
-        self._keep(sorted(self.buckets + used.buckets, key=_last))
+        """Puts what was used of a reservation in its place, each charge at its own time.
+
+        One that is gone has lapsed, or a version without leases has booked all of it.
+        """
+        if lease in map(_lease, self.reserved):
+            self.reserved = [bucket for bucket in self.reserved if bucket.lease != lease]
+            self._keep(sorted(self.buckets + used.buckets, key=_last))
 
     def frees(self, excess: Amount, start: float) -> float | None:
-        """Seconds until that much has left the window that now begins at `start`."""
-        for bucket in self.buckets:
+        """Seconds until that much has left the window that now begins at `start`.
+
+        Sooner if leases that are about to end may give that much back.
+        """
+        lapses = self._lapses(excess, start)
+        waits = [
+            (wait, bucket.amount)
+            for bucket in self.reserved
+            if (wait := bucket.last + _RELEASE_SECONDS - self._read_at) > 0
+        ]
+        for wait, amount in sorted(waits):
+            if (excess := minus(excess, amount)) <= 0:
+                return min(wait, lapses or wait)
+        return lapses
+
+    def _lapses(self, excess: Amount, start: float) -> float | None:
+        for bucket in self.to_store():
             if bucket.last > start:
                 excess = minus(excess, bucket.amount)
                 if excess <= 0:
