@@ -161,7 +161,7 @@ async def test_a_bound_token_is_never_a_bearer_token(bus, bound):
     ):
         reply = bus.http.post(f"{bus.base_url}/events", json=report, headers=headers)
         assert reply.status_code == expected
-    unbound = emcp("token", "bound", folder=bus.folder).strip()
+    _note, unbound = emcp("token", "bound", folder=bus.folder).splitlines()
     assert bus.call(None, *ADD, token=unbound).status == 401
 
 

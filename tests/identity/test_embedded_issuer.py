@@ -4,6 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from emcp_bus.cli import app
+from emcp_bus.cli.connect import _local_mint
 from emcp_bus.config.bus import Bus
 from emcp_bus.errors import BusError
 from emcp_bus.identity.authenticator import Authenticator
@@ -113,3 +114,31 @@ def test_the_token_command(tmp_path):
     assert (mistyped.exit_code, mistyped.stdout) == (1, "")
     assert "Did you mean my-agent?" in mistyped.stderr
     assert emcp("token", "my-agent", "--lifetime", "soon").exit_code == 2
+
+
+def starter_with(folder, credential_policy):
+    CliRunner().invoke(app, ["init", str(folder)])
+    with (folder / "profiles/starter.yaml").open("a") as profile:
+        profile.write(f"credential_policy: {credential_policy}\n")
+    return lambda *more: CliRunner().invoke(app, ["token", "my-agent", "-c", str(folder), *more])
+
+
+def test_by_default_a_token_lives_no_longer_than_its_profile_accepts(tmp_path):
+    printed = starter_with(tmp_path, "{max_token_lifetime: 15m}")()
+    for token in (printed.stdout, _local_mint(tmp_path, "my-agent")({}).value):
+        claims = claims_of(token)
+        assert claims["exp"] - claims["iat"] == 900
+    assert printed.stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("policy", "reason"),
+    [
+        ("{max_token_lifetime: 15m}", "the max_token_lifetime of Starter is 15m"),
+        ("{sender_constrained: true}", "Starter is sender_constrained"),
+    ],
+)
+def test_a_token_that_will_be_refused_comes_with_a_note(tmp_path, policy, reason):
+    printed = starter_with(tmp_path, policy)("--lifetime", "16m")
+    assert claims_of(printed.stdout)["client_id"] == "my-agent"
+    assert f"will refuse this token: {reason}" in printed.stderr

@@ -73,9 +73,9 @@ def connect(
 
 
 def _local_mint(folder: Path, client: str) -> "Mint":
-    from emcp_bus.control.local_issuer import issuer_for
+    from emcp_bus.config.loader import load_folder
+    from emcp_bus.control.local_issuer import default_lifetime, issuer_for, profile_of
     from emcp_bus.errors import BusError
-    from emcp_bus.identity.embedded import LIFETIME
     from emcp_bus.wire.oauth import Token
 
     if not any(folder.glob("bus.y*ml")):
@@ -84,5 +84,7 @@ def _local_mint(folder: Path, client: str) -> "Mint":
             f"Set ${SECRET_VARIABLE} or pass --secret-file. For a dev bus on this machine, "
             "pass its configuration folder with -c instead.",
         )
-    issuer = issuer_for(folder, client)
-    return lambda claims: Token(issuer.mint(client, claims=claims), LIFETIME)
+    configuration = load_folder(folder)
+    issuer = issuer_for(folder, client, configuration)
+    lifetime = default_lifetime(profile_of(configuration, client))
+    return lambda claims: Token(issuer.mint(client, lifetime=lifetime, claims=claims), lifetime)

@@ -2,18 +2,21 @@
 
 from pathlib import Path
 
+from emcp_bus.config.base import format_duration
 from emcp_bus.config.bus import Bus
+from emcp_bus.config.configuration import Configuration
 from emcp_bus.config.loader import load_folder
 from emcp_bus.config.problems import did_you_mean
+from emcp_bus.config.profiles import Profile
 from emcp_bus.config.state import state_dir
 from emcp_bus.errors import BusError
-from emcp_bus.identity.embedded import EmbeddedIssuer, require_enabled
+from emcp_bus.identity.embedded import LIFETIME, EmbeddedIssuer, require_enabled
 from emcp_bus.store.keyring import load_keyring
 
 
-def issuer_for(folder: Path, client_id: str) -> EmbeddedIssuer:
+def issuer_for(folder: Path, client_id: str, loaded: Configuration | None = None) -> EmbeddedIssuer:
     """Refuses a client that is not registered, whose tokens would list nothing."""
-    configuration = load_folder(folder)
+    configuration = loaded or load_folder(folder)
     name = require_enabled(configuration.bus).name
     clients = [client for issuer, client in configuration.clients if issuer == name]
     is_operators = operator_audience(configuration.bus, client_id) is not None
@@ -25,6 +28,29 @@ def issuer_for(folder: Path, client_id: str) -> EmbeddedIssuer:
     bus, state = configuration.bus, state_dir(folder)
     keyring = load_keyring(state, may_generate=not (bus.store or bus.store_env_var))
     return EmbeddedIssuer(bus, keyring, state)
+
+
+def profile_of(configuration: Configuration, client_id: str) -> Profile | None:
+    """The profile that judges this client's tokens. The operators' clients have none."""
+    if operator_audience(configuration.bus, client_id):
+        return None
+    issuer, clients = require_enabled(configuration.bus).name, configuration.clients
+    client = clients.get((issuer, client_id)) or clients.get((issuer, "*"))
+    return configuration.profiles[client.profile] if client else None
+
+
+def default_lifetime(profile: Profile | None) -> float:
+    return min(LIFETIME, profile.max_token_lifetime) if profile else LIFETIME
+
+
+def why_refused(profile: Profile | None, lifetime: float) -> str | None:
+    """Why the profile will not accept a plain bearer token that lives this long."""
+    if profile and lifetime > profile.max_token_lifetime:
+        longest = format_duration(profile.max_token_lifetime)
+        return f"the max_token_lifetime of {profile.name} is {longest}"
+    if profile and profile.credential_policy.sender_constrained:
+        return f"{profile.name} is sender_constrained; use `emcp connect --dpop`"
+    return None
 
 
 def operator_audience(bus: Bus, client_id: str) -> str | None:
