@@ -42,6 +42,17 @@ def test_after_the_tour_what_it_says_to_paste_works_until_ctrl_c(tmp_path):
     assert not list(tmp_path.glob("emcp-*"))
 
 
+def test_without_the_tour_the_journeys_go_as_their_guide_says(tmp_path):
+    with Process([*EMCP, "demo", "--no-tour"], {"TMPDIR": str(tmp_path)}) as demo:
+        demo.wait_until(lambda: "Serving until" in demo.output, timeout=240)
+        folder, url = re.search(r"export EMCP_CONFIG=(\S+) EMCP_URL=(\S+)", demo.output).groups()
+        run = [*EMCP, "journey", "run", "orchestrator/subjects.csv", "--url", url]
+        done = subprocess.run(run, cwd=folder, capture_output=True, text=True, timeout=120)
+        demo.stop(signal.SIGINT)
+
+    assert re.search(r"C-1001 +completed.*\nC-1002 +awaiting_approval", done.stdout), done.stderr
+
+
 def test_the_files_and_the_log_stay_in_a_folder_that_was_named(tmp_path):
     subprocess.run([*EMCP, "demo", "--once", "-c", "kept"], cwd=tmp_path, check=True, timeout=240)
 

@@ -17,6 +17,9 @@ def demo(
         ),
     ] = None,
     once: Annotated[bool, typer.Option("--once", help="Exit after the tour.")] = False,
+    no_tour: Annotated[
+        bool, typer.Option("--no-tour", help="Only serve, with the company's data untouched.")
+    ] = False,
     port: Annotated[
         int | None,
         typer.Option(metavar="N", min=1, max=65535, help="The bus's port; by default a free one."),
@@ -25,4 +28,6 @@ def demo(
     """Start an example company, play a tour of real calls, and keep serving."""
     from emcp_bus.demo.show import run_demo
 
-    run_demo(folder, once, port)
+    if once and no_tour:
+        raise typer.BadParameter("with --once, that leaves nothing to do", param_hint="--no-tour")
+    run_demo(folder, once, port, tour=not no_tour)

@@ -24,7 +24,7 @@ class _CompanyOnShow(Company):
     in_own_process_group = False
 
 
-def run_demo(kept: Path | None, once: bool, port: int | None) -> None:
+def run_demo(kept: Path | None, once: bool, port: int | None, *, tour: bool) -> None:
     forget_other_buses()
     if kept and kept.exists() and any(kept.iterdir()):
         advice = "Give a new one, or none. To run a configuration of your own: emcp serve -c DIR"
@@ -38,8 +38,9 @@ def run_demo(kept: Path | None, once: bool, port: int | None) -> None:
         nullcontext(kept) if kept else tempfile.TemporaryDirectory(prefix="emcp-demo-") as folder,
         _CompanyOnShow(Path(folder).absolute(), port=port) as company,
     ):
-        say("Every call below is a real one.")
-        play_tour(Stage(company, Console(highlight=False)))
+        if tour:
+            say("Every call below is a real one.")
+            play_tour(Stage(company, Console(highlight=False)))
         if once:
             say("\nThat was the tour. Without --once, the bus stays up for your own client.")
         else:
@@ -61,7 +62,7 @@ def _say_how_to_connect(company: Company) -> None:
     say(json.dumps({"mcpServers": {"example-company": server}}, indent=2))
     emcp = shlex.quote(sys.argv[0]) if Path(sys.argv[0]).name == "emcp" else "emcp"
     say("\nOr be the operator, in another terminal:\n", bold=True)
-    say(f"  export EMCP_CONFIG={shlex.quote(str(company.folder))}")
+    say(f"  export EMCP_CONFIG={shlex.quote(str(company.folder))} EMCP_URL={company.url}")
     for command in ("approvals list", "audit tail", "token sales-write-agent"):
         say(f"  {emcp} {command}")
     for line in company.process.output.splitlines():
