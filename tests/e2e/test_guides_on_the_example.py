@@ -17,14 +17,18 @@ def in_another_terminal(company, monkeypatch):
 
 
 def test_the_page_on_journeys(in_another_terminal):
-    assert follow("journeys.md", in_another_terminal) == 7
+    assert follow("journeys.md", in_another_terminal) == 6
+
+
+def test_the_page_on_the_library(in_another_terminal):
+    assert follow("library.md", in_another_terminal) == 2
 
 
 def test_the_page_on_agents(company, in_another_terminal, monkeypatch):
     with scripted_model() as model:
         monkeypatch.setenv("OPENAI_BASE_URL", model.url)
         model.will_reply(calls("finance_invoice_get", {"invoice_id": "INV-2001"}), "2,500.")
-        assert follow("agents.md", in_another_terminal) == 2
+        assert follow("agents.md", in_another_terminal) == 1
     # The page's agents.yaml has none of the agents that the example's rules name.
     (company.folder / "orchestrator" / "rules.yaml").write_text("[]")
     assert company.emcp("check").stdout.startswith("OK")
