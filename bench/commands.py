@@ -15,7 +15,7 @@ from tests.support.folders import replace_in
 LEAST, SMALL, LARGE = 10, 400, 4000
 """Capabilities. The least input shows what a command takes to start."""
 EVENTS_A_CAPABILITY = 30
-REPEATS = {LEAST: 3, SMALL: 2, LARGE: 1}
+REPEATS = {LEAST: 3, SMALL: 2, LARGE: 2}
 """Of which the quickest counts: the shorter a run, the more noise moves the ratio."""
 ARGUMENTS = json.dumps(tools.ARGUMENTS)
 WITHOUT_INPUT = {

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -27,6 +28,9 @@ def searchable(text: str | None) -> str | None:
     return text and text[:_MAX_COLUMN].replace("\0", "\ufffd")
 
 
+_searchable_name = lru_cache(maxsize=4096)(searchable)
+
+
 def search_columns(event: Event) -> tuple[Any, ...]:
     """The values of the columns from `at` onward."""
     reason = event.reason_code
@@ -35,9 +39,9 @@ def search_columns(event: Event) -> tuple[Any, ...]:
     return (
         event.timestamp.timestamp(),
         event.event_type,
-        searchable(event.client_id),
+        _searchable_name(event.client_id),
         searchable(event.subject),
-        searchable(event.tool),
+        _searchable_name(event.tool),
         reason,
         event.decision_id and searchable(event.decision_id),
         event.policy_decision_id,

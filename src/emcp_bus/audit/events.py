@@ -38,16 +38,6 @@ _GUARDRAILS = frozenset(
         "tools_list_filtered",
     }
 )
-_SECRET_WORDS = (
-    "token",
-    "secret",
-    "password",
-    "authorization",
-    "credential",
-    "api_key",
-    "api-key",
-    "apikey",
-)
 
 
 _chance = random.Random()
@@ -112,11 +102,15 @@ def keyed_hash(value: Any, keyring: Keyring) -> str:
 
 
 def names_a_secret(text: str) -> bool:
-    folded = text.casefold()
-    for word in _SECRET_WORDS:  # noqa: SIM110 - half the time of `any`, and each event comes here
-        if word in folded:
-            return True
-    return False
+    name = text.casefold()
+    return (
+        "token" in name
+        or "secret" in name
+        or "password" in name
+        or "authorization" in name
+        or "credential" in name
+        or ("api" in name and ("api_key" in name or "api-key" in name or "apikey" in name))
+    )
 
 
 def _hashed(value: Any, keyring: Keyring) -> Any:

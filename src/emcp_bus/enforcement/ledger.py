@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 COMMIT_TIMEOUT = 5.0
 MAX_BUFFERED = 50_000
 _MAX_BATCH = 256
+_BUSY_CALLS = 4
+_TURNS_TO_GATHER = 6
 _RIDE_ALONG_SECONDS = 0.1
 _HEARTBEAT_SECONDS = 2.0
 _RETRY_SECONDS = 0.25
@@ -79,14 +81,13 @@ class Ledger:
 
     def ask(self, entry: Entry) -> "asyncio.Future[Any]":
         """Commit it now. The future never fails: without a store, it gives the safe answer."""
-        waiting = _Waiting(entry, self._loop.create_future())
+        answer = self._loop.create_future()
         if self.outage is None:
-            self._queue.append(waiting)
+            self._queue.append(_Waiting(entry, answer))
             self._due.set()
         else:
-            self._divert(waiting)
-        assert waiting.answer is not None
-        return waiting.answer
+            self._divert(_Waiting(entry, answer))
+        return answer
 
     async def close(self) -> None:
         self._stopping = True
@@ -105,6 +106,8 @@ class Ledger:
         try:
             while True:
                 await self._due.wait()
+                if len(self._open_calls) >= _BUSY_CALLS:
+                    await self._gather()
                 taken = self._take()
                 last = self._stopping and not self._queue
                 await self._write(taken, last=last)
@@ -114,6 +117,16 @@ class Ledger:
                     self._due.set()
         finally:
             heartbeat.cancel()
+
+    async def _gather(self) -> None:
+        """Lets the calls that are a few turns of the loop behind share this commit.
+
+        A commit costs as much as a whole call, and a turn with nothing to do takes microseconds.
+        """
+        for _ in range(_TURNS_TO_GATHER):
+            if len(self._queue) >= _MAX_BATCH // 2:
+                return
+            await asyncio.sleep(0)
 
     async def _beat(self) -> None:
         """One clock for all that is due, since a timer for each commit would slow each call."""
@@ -129,9 +142,11 @@ class Ledger:
 
     def _take(self) -> list[_Waiting]:
         queue = self._queue
-        taken = [queue.popleft() for _ in range(min(len(queue), _MAX_BATCH))]
-        if not queue:
-            self._due.clear()
+        if len(queue) > _MAX_BATCH:
+            return [queue.popleft() for _ in range(_MAX_BATCH)]
+        taken = list(queue)
+        queue.clear()
+        self._due.clear()
         return taken
 
     async def _write(self, taken: list[_Waiting], *, last: bool = False) -> None:
@@ -163,9 +178,10 @@ class Ledger:
     def _deliver(self, taken: list[_Waiting], batch: Batch) -> None:
         for waiting, answer in zip(taken, batch.answers, strict=True):
             entry, future = waiting.entry, waiting.answer
+            if future is not None and future.done():
+                future = None
             if type(entry) is Admission:
-                assert answer is None or isinstance(answer, Ruling)
-                if future is None or future.done():
+                if future is None:
                     self._reconcile(entry, answer)
                     continue
                 if answer is not None:
@@ -174,7 +190,7 @@ class Ledger:
                     del self._open_calls[entry]
             elif type(entry) is Closing:
                 self._open_calls.pop(entry.admission, None)
-            if future is not None and not future.done():
+            if future is not None:
                 future.set_result(answer)
 
     def _reconcile(self, admission: Admission, recorded: Ruling | None) -> None:

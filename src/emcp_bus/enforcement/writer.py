@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
@@ -31,7 +32,7 @@ class Batch:
         self.settled_before: float | None = None
         """If set, the transaction also reports that this writer lives."""
         self.closing = False
-        self.answers: list[object] = []
+        self.answers: list[Any] = []
         self.needs_sequel = False
         """Whether more leases may be due to end than this transaction took."""
 

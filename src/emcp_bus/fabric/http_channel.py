@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 
 from emcp_bus.fabric.backend import BackendError, BackendRpcError, too_large
 from emcp_bus.fabric.changes import CHANGES
@@ -27,6 +28,7 @@ _SAYS_NOTHING_OF_ERA = (401, 403, 407, 408, 413, 429)
 _RECONNECT_AFTER = 0.5
 _WAIT_FOR_STREAM = 1.0
 _WAIT_FOR_GOODBYE = 2.0
+_name_header = lru_cache(maxsize=1024)(mirrored_headers.encode_value)
 
 
 class HttpChannel:
@@ -214,7 +216,7 @@ def _add_mirrored(headers: dict[str, str], exchange: Exchange) -> None:
     headers["Mcp-Method"] = exchange.method
     name = exchange.params.get(mirrored_headers.NAME_PARAM.get(exchange.method, ""))
     if isinstance(name, str):
-        headers["Mcp-Name"] = mirrored_headers.encode_value(name)
+        headers["Mcp-Name"] = _name_header(name)
     capability = exchange.forwarding.capability
     if capability is not None and (mirrors := mirrors_for(capability)):
         headers |= mirrored_headers.param_headers(mirrors, exchange.params.get("arguments"))

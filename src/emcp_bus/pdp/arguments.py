@@ -118,8 +118,7 @@ class ArgumentValidator:
 def _has_vast_number(arguments: dict[str, Any]) -> bool:
     values = list(arguments.values())
     for value in values:
-        kind = type(value)
-        if kind is str:
+        if (kind := type(value)) is str:
             continue
         if kind is Decimal:
             if abs(value.adjusted()) > MAX_DIGITS or len(str(value)) > 2 * MAX_DIGITS:

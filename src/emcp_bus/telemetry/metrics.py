@@ -4,8 +4,9 @@ They are plain lists and dictionaries, which cost a call far less than the Prome
 locked, memory-mapped values. A worker publishes them as a file; see `readings`.
 """
 
-from bisect import bisect_left
+from bisect import bisect_right
 from collections import defaultdict
+from itertools import pairwise
 from time import perf_counter
 
 from msgspec import Struct, field
@@ -20,13 +21,27 @@ class Timing(Struct):
     counts: list[int] = field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
     seconds: float = 0.0
 
+
+class Stopwatch:
+    """Sorts its times into buckets only when it is read, which a worker does twice a second."""
+
+    def __init__(self) -> None:
+        self._times: list[float] = []
+        self._timing = Timing()
+
     def since(self, start: float) -> float:
-        """Counts the time from `start`, by `perf_counter`. Gives the start of what comes next."""
+        """Notes the time from `start`, by `perf_counter`. Gives the start of what comes next."""
         now = perf_counter()
-        seconds = now - start
-        self.counts[bisect_left(BUCKETS, seconds)] += 1
-        self.seconds += seconds
+        self._times.append(now - start)
         return now
+
+    def read(self) -> Timing:
+        times, self._times = sorted(self._times), []
+        edges = [0, *(bisect_right(times, bound) for bound in BUCKETS), len(times)]
+        for bucket, (first, end) in enumerate(pairwise(edges)):
+            self._timing.counts[bucket] += end - first
+        self._timing.seconds += sum(times)
+        return self._timing
 
 
 class Metrics:
@@ -42,11 +57,11 @@ class Metrics:
         self.records_dropped = 0
         self.store_outages = 0
         self.failing_chores: dict[str, bool] = {}
-        self.authentication = Timing()
-        self.decision = Timing()
-        self.credential = Timing()
-        self.commit = Timing()
-        self.backend: dict[str, Timing] = defaultdict(Timing)
+        self.authentication = Stopwatch()
+        self.decision = Stopwatch()
+        self.credential = Stopwatch()
+        self.commit = Stopwatch()
+        self.backend: dict[str, Stopwatch] = defaultdict(Stopwatch)
 
 
 metrics = Metrics()

@@ -91,10 +91,10 @@ def _counters() -> dict[str, list[tuple[Labels, float]]]:
 def _timings() -> dict[str, list[tuple[Labels, Timing]]]:
     return {
         "phase": [
-            (("authentication",), metrics.authentication),
-            (("decision",), metrics.decision),
-            (("credential",), metrics.credential),
-            (("commit",), metrics.commit),
+            (("authentication",), metrics.authentication.read()),
+            (("decision",), metrics.decision.read()),
+            (("credential",), metrics.credential.read()),
+            (("commit",), metrics.commit.read()),
         ],
-        "backend": [((name,), timing) for name, timing in metrics.backend.items()],
+        "backend": [((name,), watch.read()) for name, watch in metrics.backend.items()],
     }
