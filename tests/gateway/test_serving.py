@@ -43,6 +43,17 @@ STOP_ON_IMPORT = """
 
     sys.addaudithook(stop)
 """
+HOLD_SECOND_WORKER = """
+    import multiprocessing, os, pathlib, sys, time
+
+    def hold(event, _):
+        if event == "sqlite3.connect" and multiprocessing.current_process().name == "worker 2":
+            pathlib.Path(__file__).with_name("held").write_text(str(os.getpid()))
+            while not pathlib.Path(__file__).with_name("released").exists():
+                time.sleep(0.05)
+
+    sys.addaudithook(hold)
+"""
 SERVE = *EMCP, "serve", "--port", "0", "--admin-port", "0"
 
 
@@ -73,6 +84,43 @@ def test_a_dead_worker_is_replaced_by_one_that_knows_the_sessions(tmp_path):
         bus.process.child.kill()
         wait_until(lambda: have_ended(children), "the workers to follow their parent")
         assert not sockets.exists()
+
+
+@contextmanager
+def half_started_bus(folder):
+    """Its first worker serves, and its second is held in its start until `release`."""
+    probe = write_files(folder / "probe", {"sitecustomize.py": HOLD_SECOND_WORKER, "held": ""})
+    port = free_port()
+    options = "--port", str(port), "--admin-port", "0", "--workers", "2"
+    command = [*EMCP, "serve", "-c", write_folder(folder / "bus", NOWHERE), *options]
+    with Process(command, {"PYTHONPATH": str(probe)}) as process:
+        bus = SimpleNamespace(process=process, port=port, release=(probe / "released").touch)
+        bus.held = psutil.Process(int(wait_until((probe / "held").read_text)))
+        assert httpx2.get(
+            f"http://127.0.0.1:{port}/healthz", timeout=60, trust_env=False
+        ).is_success
+        wait_until(lambda: len(workers_of(bus)) == 2, "the admin port to let go of the agents'")
+        (bus.serving,) = set(workers_of(bus)) - {bus.held}
+        yield bus
+
+
+def test_a_worker_that_dies_while_another_still_starts_is_replaced(tmp_path):
+    with half_started_bus(tmp_path) as bus:
+        bus.serving.kill()
+
+        bus.process.wait_until(lambda: len(set(workers_of(bus)) - {bus.serving}) == 2)
+        assert "Serving MCP" not in bus.process.output
+        bus.release()
+        bus.process.wait_until(lambda: "Serving MCP" in bus.process.output)
+
+
+def test_a_worker_that_dies_before_it_has_ever_served_fails_the_start(tmp_path):
+    with half_started_bus(tmp_path) as bus:
+        bus.held.kill()
+
+        assert bus.process.child.wait(60) == 1
+        assert "could not start its worker 2" in bus.process.output
+        assert have_ended([bus.serving])
 
 
 def test_stopping_finishes_calls_and_ends_streams(tmp_path):

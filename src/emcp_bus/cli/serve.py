@@ -72,13 +72,12 @@ def _apart(job: Callable[[], str], closing: Iterable[socket]) -> str:
     """Runs the job in a fork, so that what it loads does not stay in each process of the bus."""
     import multiprocessing
 
-    def die_with_parent() -> None:
-        if (parent := multiprocessing.parent_process()) is not None:
-            parent.join()
-        os._exit(1)
+    from emcp_bus.gateway.lifeline import Lifeline
+
+    lifeline = Lifeline()
 
     def run() -> None:
-        threading.Thread(target=die_with_parent, daemon=True).start()
+        lifeline.when_parent_dies(partial(os._exit, 1))
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         for port in closing:
             port.close()

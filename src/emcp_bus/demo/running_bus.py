@@ -59,7 +59,8 @@ class RunningBus:
         ports = ("--port", str(self.port), "--admin-port", str(self.admin_port))
         command = [*EMCP, "serve", "-c", str(self.folder), *ports, *self._options]
         self.process = Process(command, self.env, start_new_session=self.in_own_process_group)
-        self.process.wait_until(self.is_ready)
+        # One worker is enough to answer `/readyz`; the announcement waits for all.
+        self.process.wait_until(lambda: "Serving MCP at" in self.process.output and self.is_ready())
         return self
 
     def is_ready(self) -> bool:

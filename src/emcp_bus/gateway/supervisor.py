@@ -6,15 +6,17 @@ import os
 import signal
 import socket
 import sys
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
+from mmap import mmap
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
 from emcp_bus.errors import BusError
+from emcp_bus.gateway.lifeline import Lifeline
 
 GRACE = 30
 """The seconds that calls in flight get to finish when the bus stops."""
@@ -36,6 +38,14 @@ class Child:
     process: BaseProcess | None = None
     starts_at: float = 0.0
     delay: float = 0.0
+    _was_ready: mmap = field(default_factory=lambda: mmap(-1, 1))  # Shared with its forks.
+
+    @property
+    def was_ever_ready(self) -> bool:
+        return bool(self._was_ready[0])
+
+    def mark_ready(self) -> None:
+        self._was_ready[0] = 1
 
 
 class Supervisor:
@@ -49,8 +59,7 @@ class Supervisor:
         # Signals and the children's word that they are ready arrive as single bytes.
         self._inbox, self._outbox = socket.socketpair()
         self._outbox.setblocking(False)
-        # Nothing is written here: the children see its end however this process dies.
-        self._lifeline, self._held_end = os.pipe()
+        self._lifeline = Lifeline()
 
     def run(self, on_ready: Callable[[], None]) -> None:
         for number in _STOP_SIGNALS:
@@ -58,40 +67,32 @@ class Supervisor:
                 signal.signal(number, lambda *_: None)
         signal.set_wakeup_fd(self._outbox.fileno())
         try:
-            if self._start_all():
+            if self._keep_alive(until=lambda: all(each.was_ever_ready for each in self._children)):
                 on_ready()
-                self._keep_alive()
+                self._keep_alive(until=lambda: False)
         finally:
             self._port.close()  # New connections are refused, not left waiting.
             self._stop_all()
             self._clean_up()
 
-    def _start_all(self) -> bool:
-        for child in self._children:
-            self._start(child)
-        unready = len(self._children)
-        while unready:
-            news = self._wait(None)
-            if news.strip(_READY):
-                return False
-            unready -= len(news)
-            for child in self._buried():
-                raise BusError(f"The bus could not start its {child.name}.", "See the lines above.")
-        return True
-
-    def _keep_alive(self) -> None:
-        while True:
+    def _keep_alive(self, until: Callable[[], bool]) -> bool:
+        """Starts the children and replaces those that end. False after a signal to stop."""
+        while not until():
             due = [child.starts_at for child in self._children if child.process is None]
             if self._wait(min(due) - time.monotonic() if due else None).strip(_READY):
-                return
+                return False
             now = time.monotonic()
             for child in self._buried():
+                if not child.was_ever_ready:
+                    message = f"The bus could not start its {child.name}."
+                    raise BusError(message, "See the lines above.")
                 was_steady = now - child.starts_at > _STEADY
                 child.delay = 0.0 if was_steady else min(2 * child.delay + 0.1, _STEADY)
                 child.starts_at = now + child.delay
             for child in self._children:
                 if child.process is None and child.starts_at <= now:
                     self._start(child)
+        return True
 
     def _stop_all(self) -> None:
         for process in self._processes():
@@ -145,21 +146,20 @@ class Supervisor:
         # The terminal signals the whole group, but the parent decides when its children stop.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
-        os.close(self._held_end)
         self._inbox.close()
-        threading.Thread(target=self._die_with_parent, daemon=True).start()
+        self._lifeline.when_parent_dies(self._follow_parent)
         try:
-            child.run(self._say_ready)
+            child.run(partial(self._say_ready, child))
         except BusError as error:
             logger.error("%s", error.with_advice)
             sys.exit(1)
 
-    def _say_ready(self) -> None:
+    def _say_ready(self, child: Child) -> None:
+        child.mark_ready()
         with suppress(OSError):
             self._outbox.send(_READY)
 
-    def _die_with_parent(self) -> None:
-        os.read(self._lifeline, 1)
+    def _follow_parent(self) -> None:
         self._clean_up()
         os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(_LAST_CHANCE)
