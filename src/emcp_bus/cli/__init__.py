@@ -99,7 +99,8 @@ def _root(
 
 
 def main() -> None:
-    # Nearly all that a command loads lives to its end: searching it for cycles is wasted time.
+    # What a command loads lives to its end, and nearly all that a call makes is freed by counting:
+    # searching either for cycles is wasted time.
     gc.set_threshold(20_000, 10, 10)
     atexit.register(gc.freeze)
     # Or pydantic would search every installed package for one.

@@ -19,28 +19,8 @@ from emcp_bus.wire.json import encode
 from emcp_bus.wire.jsonrpc import REFUSED, RpcError
 
 _JSON_REPLY = STATUS_LINE[200] + b"%bcontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
-# Longer than load balancers keep an idle connection, so that they never reuse a closing one.
-_IDLE_TIMEOUT = 75
 # uvicorn reads on after each response, and each request that it queues takes kilobytes.
 _MAX_UNANSWERED = 100
-
-
-def server_config(app: Any, grace: int) -> Config:
-    """For either port. `grace` is the seconds that requests get to finish when it stops."""
-    return Config(
-        app,
-        interface="asgi3",
-        http="httptools",
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        log_level="warning",
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_keep_alive=_IDLE_TIMEOUT,
-        timeout_graceful_shutdown=grace,
-    )
 
 
 @lru_cache(maxsize=1)
@@ -49,7 +29,8 @@ def _lines(*headers: tuple[bytes, bytes]) -> bytes:
 
 
 class Limited(Protocol):
-    limits: RequestLimits
+    @property
+    def limits(self) -> RequestLimits: ...
 
 
 class Connection(HttpToolsProtocol):
