@@ -15,6 +15,7 @@ from emcp_bus.enforcement.settle import read_standing
 from emcp_bus.limits import leases
 from emcp_bus.limits.meters import Meter, timed
 from emcp_bus.limits.standing import Standing
+from emcp_bus.store.sweep import sweep
 from emcp_bus.store.tables import standings
 from tests.support.operating import eventually, rewrite
 from tests.support.policies import AGENT, capability, profile
@@ -124,6 +125,29 @@ async def test_nor_does_a_call_from_before_it(workers, limit, status):
     line = slow.account.budgets[0]
     assert standing.tally(line.key).total == (9 if status == "not_sent" else 28)
     assert longest_kept(workers) > 3500
+
+
+async def test_nor_does_its_progress_shorten_a_longer_flow_window(workers):
+    both = capability(data_classification=["confidential"], untrusted_output=True)
+    tools = [both, capability("shop.mail", egress=True)]
+    limits = [{"result_bytes": 1000, "per": "1h"}]
+    await workers.start(tools, [profile(limits=limits, flow_window="1ms")], count=1)
+    slow = await workers.admit()
+    rewrite(workers.folder, workers.address, tools, [profile(limits=limits, flow_window="1h")])
+    await asyncio.to_thread(apply_folder, workers.folder, workers.store, os_user())
+    assert await workers.call() == "ALLOWED"
+    assert await workers.enforcers[0].disclose(slow.account, slow.decision, 10) is None
+    await asyncio.sleep(0.01)
+    sweep(workers.store)
+    assert await workers.call(name="shop.mail") == "EGRESS_AFTER_UNTRUSTED_READ"
+
+
+async def test_a_shorter_window_lets_a_counter_go_sooner(workers):
+    await workers.start([capability()], LIMITED, count=1)
+    await busy(workers)
+    await apply(workers, capability(), {"calls": 100, "per": "1m"})
+    assert [await workers.call() for _ in range(2)] == ["ALLOWED"] * 2
+    assert longest_kept(workers) <= 60
 
 
 async def test_a_refusal_that_a_reservation_caused_lasts_no_longer_than_it(workers):

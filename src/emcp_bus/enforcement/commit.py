@@ -50,9 +50,10 @@ class Commit:
         self._may_lease = not is_last
         self._rated: list[Account] = []
         self.generation = generation.current(db)
-        self.standing = leases.load(db, wanted.standings, ending, self.generation, time.time())
-        if outdated := wanted.outdated(self.generation):
-            self.standing.keep_as_stored(db, outdated)
+        outdated = not wanted.decided_under <= {self.generation}
+        self.standing = leases.load(
+            db, wanted.standings, ending, self.generation, time.time(), outdated=outdated
+        )
         self._nonces = Nonces(db, wanted.nonces)
         self._claims = Claims(db, wanted.claims, self.standing.now)
         self._desk = Desk(db, wanted.bindings, self.standing.now)

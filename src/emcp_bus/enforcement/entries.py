@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from emcp_bus.audit.events import Event
 from emcp_bus.enforcement.admission import Admission, Ending
-from emcp_bus.enforcement.settle import Account, Line
+from emcp_bus.enforcement.settle import Account
 from emcp_bus.limits.meters import Meter
 from emcp_bus.pdp.decision import Decision
 
@@ -71,8 +71,8 @@ class Wanted:
         self.nonces: set[str] = set()
         self.claims: set[str] = set()
         self.bindings: set[str] = set()
-        self._follow_ups: list[tuple[int | None, Sequence[Line]]] = []
-        """Changes for calls that were decided earlier, and under which generation, if known."""
+        self.decided_under: set[int | None] = set()
+        """The generations, if known, of the earlier calls whose counters or labels will change."""
         for entry in entries:
             match entry:
                 case Admission():
@@ -80,23 +80,17 @@ class Wanted:
                 case Closing() if not entry.settles:
                     pass
                 case Closing() | Belated():
-                    account = entry.admission.account
-                    self._for_account(account)
-                    lines = account.budgets if type(entry) is Closing else account.rates
-                    self._follow_ups.append((entry.admission.snapshot.generation, lines))
+                    self._for_account(entry.admission.account)
+                    self.decided_under.add(entry.admission.snapshot.generation)
                 case Aside():
                     self._for_account(entry.account)
-                    self._follow_ups.append((None, entry.account.budgets))
+                    self.decided_under.add(None)
                 case Proof():
                     self.nonces.add(entry.name)
                 case Toll():
                     self.locks.add(entry.key)
                     self.standings[entry.key] = 1
         self.locks |= self.nonces
-
-    def outdated(self, generation: int) -> set[str]:
-        """The counters that will be changed under limits which may no longer hold."""
-        return {line.key for of, lines in self._follow_ups if of != generation for line in lines}
 
     def _for_account(self, account: Account) -> None:
         self.locks.add(account.owner)

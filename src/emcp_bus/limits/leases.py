@@ -53,6 +53,8 @@ class Leases:
         ending: Iterable[Lease],
         generation: int,
         now: float,
+        *,
+        outdated: bool = False,
     ) -> Standing:
         """`wanted` has the most calls that may be charged to each counter.
 
@@ -69,9 +71,8 @@ class Leases:
             else:
                 ended.append(self._held.pop(key))
         stored = (wanted.keys() - leased.keys()).union(lease.key for lease in ended)
-        standing = Standing.load(db, stored, now, leased)
-        if outdated := [lease.key for lease in ended if lease.generation != generation]:
-            standing.keep_as_stored(db, outdated)
+        outdated = outdated or any(lease.generation != generation for lease in ended)
+        standing = Standing.load(db, stored, now, leased, outdated=outdated)
         for lease in ended:
             standing.changing(lease.key, lease.keep).release(lease.name, lease.calls)
         return standing

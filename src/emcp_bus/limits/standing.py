@@ -1,7 +1,7 @@
 """The totals and labels that a decision looks at, and how they are stored."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Self
 
 import msgspec
@@ -13,8 +13,7 @@ from emcp_bus.limits.tally import Amount, Bucket, Tally
 from emcp_bus.store.sql import insert_into, select_by
 from emcp_bus.store.tables import standings
 
-_select = select_by(standings.c.key, standings.c.value)
-_select_expiry = select_by(standings.c.key, standings.c.expires_at)
+_select = select_by(standings.c.key, standings.c.value, standings.c.expires_at)
 _replace = insert_into(standings, replace=True)
 _encode = msgspec.msgpack.Encoder().encode
 _decode_buckets = msgspec.msgpack.Decoder(list[Bucket]).decode
@@ -44,7 +43,8 @@ class Standing:
         self._tallies = dict(self.leased)
         self._exposures: dict[str, Exposure] = {}
         self._keep: dict[str, float] = {}
-        self._least_keep: dict[str, float] = {}
+        self._outdated = False
+        self._expiries: dict[str, float] = {}
 
     @classmethod
     def load(
@@ -53,17 +53,15 @@ class Standing:
         keys: Iterable[str],
         now: float,
         leased: Mapping[str, Tally] | None = None,
+        *,
+        outdated: bool = False,
     ) -> Self:
-        return cls(now, {row[0]: row[1] for row in _select(db, keys)}, leased)
-
-    def keep_as_stored(self, db: Connection, keys: Collection[str]) -> None:
-        """For loaded counters that limits will change which a longer window may have replaced."""
-        self._least_keep.update(dict.fromkeys(keys, 0.0))
-        for key, expires_at in _select_expiry(db, keys):
-            if key in self.leased:
-                self._least_keep[key] = math.inf
-            elif buckets := self.tally(key).to_store():
-                self._least_keep[key] = expires_at - buckets[-1].last
+        """With changes to come under `outdated` limits, no row is kept for less than it was."""
+        rows = _select(db, keys)
+        standing = cls(now, {row[0]: row[1] for row in rows}, leased)
+        if outdated:
+            standing._outdated, standing._expiries = True, {row[0]: row[2] for row in rows}
+        return standing
 
     def save(self, db: Connection) -> None:
         rows = []
@@ -91,9 +89,7 @@ class Standing:
 
     def changing(self, key: str, keep: float) -> Tally:
         """The tally, which will be saved."""
-        if key in self._least_keep:
-            keep = self._least_keep[key] = max(keep, self._least_keep[key])
-        self._keep[key] = keep
+        self._keep[key] = self._no_shorter(key, keep) if self._outdated else keep
         return self.tally(key)
 
     def used(self, key: str, meter: Meter) -> Amount:
@@ -122,5 +118,17 @@ class Standing:
             stored = self.stored.get(key)
             self._exposures[key] = _decode_exposure(stored) if stored else Exposure()
         if keep is not None:
-            self._keep[key] = keep
+            self._keep[key] = self._no_shorter(key, keep) if self._outdated else keep
         return self._exposures[key]
+
+    def _no_shorter(self, key: str, keep: float) -> float:
+        """A row was to be kept from its newest charge or read until its expiry."""
+        if key in self._keep:
+            return max(keep, self._keep[key])
+        if key in self.leased:
+            return math.inf
+        if key in self._exposures:
+            times = [read.at for read in self._exposures[key].reads.values()]
+        else:
+            times = [bucket.last for bucket in self.tally(key).to_store()[-1:]]
+        return max(keep, self._expiries[key] - max(times)) if times else keep
