@@ -6,7 +6,6 @@ on its way. The cursor remembers such gaps until every transaction that could fi
 
 import time
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 from msgspec import Struct
 from sqlalchemy import BigInteger, Connection, Text, func, or_, select
@@ -14,8 +13,6 @@ from sqlalchemy import BigInteger, Connection, Text, func, or_, select
 from emcp_bus.audit.batches import take_batch
 from emcp_bus.audit.search import Filter
 from emcp_bus.store.tables import audit_events
-
-T = TypeVar("T")
 
 BATCH = 2000
 _GAPS_IN_A_QUERY = 200
@@ -58,33 +55,34 @@ def read_on(
     oldest_running = _oldest_running(db) if cursor.gaps else 0
     late = sorted(_ids_in(db, cursor.gaps))
     fresh = db.scalars(select(_id).where(_id > cursor.last).order_by(_id).limit(BATCH)).all()
-    wanted = wanted or Filter()
-    query = select(_id, audit_events.c.body).where(*wanted.conditions()).order_by(_id)
-    rows = [row for ids in _parts(late, BATCH) for row in db.execute(query.where(_id.in_(ids)))]
-    if fresh:
-        batch, is_cut = take_batch(db, query.where(_id.in_(fresh)))
-        rows += batch
-        if is_cut:
-            fresh = fresh[: fresh.index(batch[-1].id) + 1]
+    bodies, read = _batch(db, [*late, *fresh][:BATCH], wanted or Filter())
+    late_read, fresh = read[: len(late)], read[len(late) :]
     gaps = [
         Gap(first, last, gap.noticed_at, gap.horizon)
         for gap in cursor.gaps
-        if oldest_running <= gap.horizon or time.time() < gap.noticed_at + _GRACE_SECONDS
-        for first, last in _missing(gap.first, gap.last, late)
+        if late_read != late
+        or oldest_running <= gap.horizon
+        or time.time() < gap.noticed_at + _GRACE_SECONDS
+        for first, last in _missing(gap.first, gap.last, late_read)
     ]
     gaps += _new_gaps(db, cursor.last, fresh)
-    bodies = [body for _, body in rows if wanted.accepts(body)]
     return bodies, Cursor(fresh[-1] if fresh else cursor.last, tuple(gaps))
 
 
+def _batch(db: Connection, ids: list[int], wanted: Filter) -> tuple[list[str], list[int]]:
+    """The wanted events of as many of the sorted ids as one batch holds, and those ids."""
+    if not ids:
+        return [], ids
+    query = select(_id, audit_events.c.body).where(_id.in_(ids), *wanted.conditions())
+    rows, is_cut = take_batch(db, query.order_by(_id))
+    bodies = [body for _, body in rows if wanted.accepts(body)]
+    return bodies, ids[: ids.index(rows[-1].id) + 1] if is_cut else ids
+
+
 def _ids_in(db: Connection, gaps: Sequence[Gap]) -> Iterator[int]:
-    for part in _parts(gaps, _GAPS_IN_A_QUERY):
-        ranges = (_id.between(gap.first, gap.last) for gap in part)
+    for at in range(0, len(gaps), _GAPS_IN_A_QUERY):
+        ranges = (_id.between(gap.first, gap.last) for gap in gaps[at : at + _GAPS_IN_A_QUERY])
         yield from db.scalars(select(_id).where(or_(*ranges)))
-
-
-def _parts(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def _new_gaps(db: Connection, after: int, seen: Sequence[int]) -> list[Gap]:
