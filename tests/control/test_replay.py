@@ -124,6 +124,31 @@ async def test_the_limit_that_would_refuse_a_call_is_named(limits, after, line):
     assert found.source == new.configuration.where("profiles", "Main", "limits", line)
 
 
+ONE = capability(schema={"properties": {"n": {"const": 1}}})
+TRUE = {"properties": {"n": {"const": True}}}
+
+
+@pytest.mark.parametrize(
+    "successor",
+    [capability(schema=TRUE), capability("shop.next", schema=TRUE, expose_as="shop.act")],
+)
+async def test_a_call_without_arguments_on_record_is_not_taken_to_fit_another_schema(successor):
+    call = called()
+    del call["payload"]["arguments"]
+    report = await replay(snapshot([ONE]), snapshot([successor]), [call])
+    assert report.not_replayed == {"their arguments were not recorded in full": 1}
+
+
+async def test_nor_is_a_recorded_fact_taken_for_that_of_a_successor():
+    old = capability(facts={"amount": "net"})
+    new = capability("shop.next", facts={"amount": "gross"}, expose_as="shop.act")
+    capped, call = [profile(restrictions={"max_transaction_value": 10})], called()
+    del call["payload"]["arguments"]
+    call["payload"]["facts"] = {"amount": 10}
+    report = await replay(snapshot([old], capped), snapshot([new], capped), [call])
+    assert report.not_replayed == {"the fact amount, as now declared, was not recorded": 1}
+
+
 @pytest.fixture
 def store(tmp_path):
     with store_of(write_files(tmp_path, files_of([capability()])), create=True) as store:

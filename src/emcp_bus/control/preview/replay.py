@@ -7,6 +7,7 @@ is the doing of the change.
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ from emcp_bus.enforcement.snapshot import Snapshot
 from emcp_bus.limits.standing import Standing
 from emcp_bus.pdp.decision import Decision, Outcome, Reason
 from emcp_bus.registry.capability import Capability
+from emcp_bus.wire.json import canonical
 
 _EXAMPLES = 3
 _MILDEST_FIRST = list(Outcome)
@@ -91,10 +93,7 @@ class _Replayer:
         self._sources = NoLookups()
         self._report = Replay()
         self._differences: dict[tuple[Any, ...], Difference] = {}
-        self._changed_steps = {
-            name: _changed_steps(before.catalogue[name], after.catalogue[name])
-            for name in before.catalogue.keys() & after.catalogue.keys()
-        }
+        self._changed_steps = cache(_changed_steps)
 
     def report(self) -> Replay:
         found = self._differences.values()
@@ -117,12 +116,12 @@ class _Replayer:
         known = record.results_of(old_steps)
         lacking = _fill_in(before, old_steps, known)
 
-        if before.capability and (
-            changed := self._changed_steps.get(before.capability.manifest.name)
-        ):
-            supposed = _without(supposed, changed)
-            known = {key: outcome for key, outcome in known.items() if key[0] not in changed}
         after = await evaluate(new.snapshot, caller, call, sources, new_steps, supposed)
+        # Only now is it known to which capability the name leads, which may be another one.
+        if changed := self._changed_steps(before.capability, after.capability):
+            new_steps, supposed = [], _without(supposed, changed)
+            known = {key: outcome for key, outcome in known.items() if key[0] not in changed}
+            after = await evaluate(new.snapshot, caller, call, sources, new_steps, supposed)
         lacking = _fill_in(after, new_steps, known) or lacking
 
         # Settled either way, so that the totals hold for the calls that follow.
@@ -145,12 +144,16 @@ class _Replayer:
             difference.examples.append(event["policy_decision_id"])
 
 
-def _changed_steps(old: Capability, new: Capability) -> set[str]:
+def _changed_steps(old: Capability | None, new: Capability | None) -> set[str]:
     """The steps that keep their name but no longer do what they did."""
+    if old is None or new is None:
+        return set()
     facts = old.manifest.facts.items()
     changed = {f"fact {name}" for name, source in facts if new.manifest.facts.get(name) != source}
-    keys = ("inputSchema", "arguments")
-    same_schema = all(old.definition.get(key) == new.definition.get(key) for key in keys)
+    same_schema = all(
+        canonical(old.definition.get(key)) == canonical(new.definition.get(key))
+        for key in ("inputSchema", "arguments")
+    )
     return changed if same_schema else changed | {"arguments"}
 
 
