@@ -214,9 +214,11 @@ def _answers(reply: Message, exchange: Exchange) -> bool:
 
 def _add_mirrored(headers: dict[str, str], exchange: Exchange) -> None:
     headers["Mcp-Method"] = exchange.method
-    name = exchange.params.get(mirrored_headers.NAME_PARAM.get(exchange.method, ""))
-    if isinstance(name, str):
-        headers["Mcp-Name"] = _name_header(name)
+    param = mirrored_headers.NAME_PARAM.get(exchange.method, "")
+    if isinstance(name := exchange.params.get(param), str):
+        # A URI is not kept: it is the caller's, and may be personal or large.
+        encode = _name_header if param == "name" else mirrored_headers.encode_value
+        headers["Mcp-Name"] = encode(name)
     capability = exchange.forwarding.capability
     if capability is not None and (mirrors := mirrors_for(capability)):
         headers |= mirrored_headers.param_headers(mirrors, exchange.params.get("arguments"))
