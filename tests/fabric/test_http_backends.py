@@ -1,6 +1,7 @@
 """What goes to an HTTP backend, what comes back, and how each failure is told."""
 
 import asyncio
+import socket
 import ssl
 import tracemalloc
 from decimal import Decimal
@@ -10,8 +11,10 @@ import trustme
 from aiohttp import web
 
 from emcp_bus.config.backends import Backend
-from emcp_bus.fabric import sockets
+from emcp_bus.config.bus import RequestLimits
+from emcp_bus.fabric import http_channel, sockets
 from emcp_bus.fabric.backend import BackendError, BackendRpcError, Forwarding
+from emcp_bus.fabric.http import HttpClient
 from emcp_bus.wire.json import encode
 from tests.support import free_port
 from tests.support.fabrics import CAN_ANSWER, result, streamed
@@ -138,6 +141,16 @@ async def test_no_cookie_is_kept_and_no_proxy_is_used(through, scripted, monkeyp
     first, second = server.requests("tools/call")
     assert (second.raw_path, dict(second.cookies), proxy.seen) == ("/mcp?tenant=a%20b", {}, [])
     assert first.transport is second.transport
+
+
+async def test_a_resources_uri_is_mirrored_but_not_remembered(through, scripted):
+    server = await scripted(raw_result(b'{"contents":[]}'))
+    http_channel._name_header.cache_clear()
+
+    await through(url=server.url).request("resources/read", {"uri": "hr://people/ana"})
+
+    assert server.requests("resources/read")[0].headers["Mcp-Name"] == "hr://people/ana"
+    assert http_channel._name_header.cache_info().currsize == 0
 
 
 async def test_a_line_break_in_a_header_is_never_sent(through, scripted):
@@ -359,3 +372,31 @@ async def test_a_private_authority_and_a_renewed_client_certificate(
 def test_a_backend_that_cannot_work_is_refused_with_the_cause(fields, cause):
     with pytest.raises(ValueError, match=cause):
         Backend(name="it", **fields)
+
+
+@pytest.mark.parametrize("kind", ["mcp", "rest"])
+@pytest.mark.parametrize("states_length", [False, True])
+async def test_a_large_reply_is_whole_although_its_tls_connection_closes_at_once(
+    tmp_path, cleanups, kind, states_length
+):
+    authority, body = trustme.CA(), b"x" * 1_000_000
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    listener = cleanups.enter_context(socket.create_server(("127.0.0.1", 0)))
+    url = f"https://127.0.0.1:{listener.getsockname()[1]}"
+    backend = Backend(name="it", type=kind, url=url, ca_file=str(tmp_path / "ca.pem"))
+    client = HttpClient(backend, RequestLimits())
+    cleanups.push_async_callback(client.close)
+
+    def answer():
+        with context.wrap_socket(listener.accept()[0], server_side=True) as peer:
+            peer.settimeout(20)
+            peer.recv(4096)
+            length = b"Content-Length: %d\r\n" % len(body) if states_length else b""
+            peer.sendall(b"HTTP/1.0 200 OK\r\n%b\r\n%b" % (length, body))
+
+    for _ in range(10):
+        answering = asyncio.create_task(asyncio.to_thread(answer))
+        assert len(await (await client.send("GET", "/", {})).read()) == len(body)
+        await answering

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl, unquote
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
+from yarl import URL
 
 from emcp_bus.config.capabilities import Manifest
 from emcp_bus.config.rest import FORM, MULTIPART
@@ -371,3 +372,24 @@ def test_each_object_of_a_list_in_a_multipart_form_is_marked_as_json():
     body = operation.request({"body": {"lines": [OBJECT, OBJECT]}}).body
 
     assert body.count(b"Content-Type: application/json") == 2
+
+
+@pytest.mark.parametrize("last", [429, 401])
+async def test_a_call_may_have_run_if_any_of_its_attempts_may(api, last):
+    with pytest.raises(BackendError) as caught:
+        await api.call(reply(504), reply(429), reply(last))
+
+    assert (len(api.requests), caught.value.may_have_run) == (3, True)
+
+
+@pytest.mark.parametrize("location", ["path", "header", "query"])
+def test_more_items_than_any_request_could_hold_are_refused_unread(location):
+    with pytest.raises(Unsendable, match="too many items"):
+        request_for([0] * 600_000, location)
+
+
+def test_pairs_that_repeat_the_urls_own_count_toward_the_limit():
+    tool = capability(layout={"parameters": {"v": {"in": "query", "style": "deepObject"}}})
+
+    with pytest.raises(Unsendable, match="larger than 1 MiB"):
+        Operation(tool, URL("/?v=1")).request({"v": {"k" * 9000: [1] * 9000}})

@@ -50,7 +50,7 @@ class Response:
         body, limit = self._body, self._client.result_size
         data: bytes | bytearray
         try:
-            if body.is_eof() and body is not aiohttp.EMPTY_PAYLOAD:
+            if body is not aiohttp.EMPTY_PAYLOAD and body._eof and body._exception is None:
                 # The usual reply came whole. Reading it would run the parser a second time.
                 data = b"".join(body._buffer)
             else:
@@ -94,7 +94,7 @@ class HttpClient:
             self.secrets = secrets_for(backend)
         self.url = URL(filled(backend.url or "", self.secrets))
         self.result_size = int(limits.result_size)
-        self.sockets = Sockets(backend, self.url)
+        self.sockets = Sockets(backend, self.url, self.result_size)
         self._fixed_headers = (
             f"Host: {self.url.host_port_subcomponent}\r\n"
             "User-Agent: emcp-bus\r\nAccept-Encoding: identity"

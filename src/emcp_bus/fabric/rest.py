@@ -80,11 +80,16 @@ class RestConnection:
         self, operation: Operation, request: Request, forwarding: Forwarding
     ) -> Result:
         deadline = time.monotonic() + self._backend.timeout
-        attempt = 1
+        attempt, may_have_run = 1, False
         while True:
             try:
                 return await self._attempt(operation, request, forwarding)
+            except BackendError as error:
+                error.may_have_run |= may_have_run
+                raise
             except _Setback as setback:
+                setback.error.may_have_run |= may_have_run
+                may_have_run = setback.error.may_have_run
                 backoff = _FIRST_PAUSE * 2 ** (attempt - 1) * random.uniform(0.5, 1)
                 pause = max(setback.wait or 0, backoff)
                 in_time = time.monotonic() + pause < deadline

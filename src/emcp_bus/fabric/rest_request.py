@@ -20,6 +20,7 @@ from emcp_bus.wire.json import encode
 # A key is written again for each item under it, so a small argument could fill the memory.
 MAX_QUERY = 1024 * 1024
 MAX_FORM = 32 * 1024 * 1024
+MAX_ITEMS = MAX_QUERY // 2
 
 _DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
@@ -70,6 +71,8 @@ class Operation:
                 continue
             if parameter.json:
                 value = encode(value).decode()
+            elif isinstance(value, dict | list) and len(value) > MAX_ITEMS:
+                raise Unsendable(f"{argument} has too many items for a request")
             elif isinstance(value, Decimal) and value == (whole := value.to_integral_value()):
                 # JSON Schema takes 3.0 for an integer, and the parsers of paths and queries do not.
                 kind = rest.member(self._arguments, argument).get("type", ())
@@ -81,7 +84,7 @@ class Operation:
                 headers[parameter.name] = _header_value(parameter, value)
             else:
                 pairs[parameter.location].append(_pairs(parameter, value))
-        if cookies := _joined("; ", chain(*pairs["cookie"]), MAX_QUERY):
+        if pairs["cookie"] and (cookies := "; ".join(_within(MAX_QUERY, chain(*pairs["cookie"])))):
             headers["Cookie"] = cookies
         body = None
         if "body" in arguments:
@@ -102,9 +105,10 @@ class Operation:
         return self._base + path
 
     def _query(self, pairs: Iterable[str]) -> str:
+        pairs = _within(MAX_QUERY, pairs)
         if self._fixed_query:
             pairs = chain(filterfalse(self._is_fixed, pairs), self._fixed_query)
-        query = _joined("&", pairs, MAX_QUERY)
+        query = "&".join(pairs)
         return query and f"?{query}"
 
     def _is_fixed(self, pair: str) -> bool:
@@ -129,7 +133,7 @@ class Operation:
             raise Unsendable(f"{posing[0]} would be read as a part of another field")
         if media_type == rest.MULTIPART:
             return _multipart(fields)
-        return layout.body, _joined("&", self._form_pairs(fields), MAX_FORM).encode()
+        return layout.body, "&".join(_within(MAX_FORM, self._form_pairs(fields))).encode()
 
     def _form_pairs(self, fields: dict[str, Any]) -> Iterator[str]:
         schemas = self._properties(self._arguments["body"])
@@ -161,13 +165,12 @@ class Operation:
         return found
 
 
-def _joined(separator: str, pieces: Iterable[str], limit: int) -> str:
-    kept, size = [], 0
+def _within(limit: int, pieces: Iterable[str]) -> Iterator[str]:
+    size = 0
     for piece in pieces:
         if (size := size + len(piece)) > limit:
             raise Unsendable(f"the arguments would make a request larger than {limit >> 20} MiB")
-        kept.append(piece)
-    return separator.join(kept)
+        yield piece
 
 
 def _text(name: str, value: Any) -> str:
@@ -228,7 +231,7 @@ def _pairs(parameter: Parameter, value: Any) -> Iterable[str]:
     name = parameter.name
     key = quote(name, safe="$")
     if parameter.style == "deepObject":
-        return _deep_pairs(name, key, value)
+        return _deep_pairs(name, (key,), value)
     texts = [_escaped(name, part) for part in _flat(value)]
     if not isinstance(value, dict | list) or (parameter.explode and isinstance(value, list)):
         return (f"{key}={text}" for text in texts)
@@ -240,14 +243,15 @@ def _pairs(parameter: Parameter, value: Any) -> Iterable[str]:
     return [f"{key}={delimiter.join(texts)}"] if texts else []
 
 
-def _deep_pairs(name: str, key: str, value: Any) -> Iterator[str]:
+def _deep_pairs(name: str, key: tuple[str, ...], value: Any) -> Iterator[str]:
+    """The key is joined only for a pair, whose size counts toward the limit."""
     if not isinstance(value, dict | list):
-        yield f"{key}={_escaped(name, value)}"
+        yield f"{''.join(key)}={_escaped(name, value)}"
         return
     for step, member in value.items() if isinstance(value, dict) else enumerate(value):
         if "[" in str(step) or "]" in str(step):
             raise Unsendable(f"a key of {name} cannot hold a bracket")
-        yield from _deep_pairs(name, f"{key}%5B{_escaped(name, step)}%5D", member)
+        yield from _deep_pairs(name, (*key, f"%5B{_escaped(name, step)}%5D"), member)
 
 
 def _parts(value: Any) -> list[str]:
@@ -267,4 +271,4 @@ def _multipart(fields: dict[str, Any]) -> tuple[str, bytes]:
             yield from (f"--{boundary}\r\n{head}\r\n\r\n{text}\r\n" for text in _parts(value))
         yield f"--{boundary}--\r\n"
 
-    return f"{rest.MULTIPART}; boundary={boundary}", _joined("", parts(), MAX_FORM).encode()
+    return f"{rest.MULTIPART}; boundary={boundary}", "".join(_within(MAX_FORM, parts())).encode()

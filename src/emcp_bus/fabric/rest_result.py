@@ -1,8 +1,8 @@
 """An HTTP reply as a tool's result."""
 
-import codecs
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
@@ -60,17 +60,24 @@ def _result(*content: dict[str, Any]) -> Result:
 
 def _as_text(body: Body, content_type: str) -> str | None:
     """None for what is not text, or not in the encoding that it claims."""
+    if (decoding := _decoding(content_type)) is None:
+        return None
+    try:
+        return body.decode(*decoding).removeprefix("\ufeff")
+    except (LookupError, ValueError):
+        return None
+
+
+@lru_cache(maxsize=64)
+def _decoding(content_type: str) -> tuple[str, str] | None:
+    """The encoding of a type of text, and what to do about errors."""
     media_type = essence(content_type)
     textual = media_type.startswith("text/") or media_type.endswith(_TEXT_SUFFIXES)
     if not (textual or is_json(media_type) or media_type in ("", FORM)):
         return None
     charset = _CHARSET.search(content_type)
-    try:
-        encoding = codecs.lookup(charset[1] if charset else "utf-8").name
-        # Were a stray byte to make it binary, result filters could not read it.
-        return body.decode(encoding, "replace" if media_type else "strict").removeprefix("\ufeff")
-    except (LookupError, ValueError):
-        return None
+    # Were a stray byte to make it binary, result filters could not read it.
+    return charset[1] if charset else "utf-8", "replace" if media_type else "strict"
 
 
 def _as_json(text: str) -> Raw | None:

@@ -1,13 +1,17 @@
 """Open connections to one backend. aiohttp resolves, connects and parses."""
 
 import asyncio
+import logging
+import select
 import ssl
 from collections import deque
+from functools import partial
 from time import monotonic
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
+from aiohttp.helpers import DEFAULT_CHUNK_SIZE
 from yarl import URL
 
 from emcp_bus.config.backends import Backend
@@ -19,11 +23,48 @@ from emcp_bus.fabric.tls import files_version, tls_context
 _KEEP_IDLE = 4.0
 _CONNECT_TIMEOUT = 5.0
 
+logger = logging.getLogger(__name__)
+
+
+class _StrictHandler(ResponseHandler):
+    """For REST. Its replies bear no id and may be any bytes, so only the framing can be checked."""
+
+    _ended_exactly = False
+    """Whether the last byte received was the one that completed a reply."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._unread = select.poll()
+        self._unread.register(transport.get_extra_info("socket"), select.POLLIN)
+
+    def data_received(self, data: bytes) -> None:
+        # The parser does not tell where a reply ended, so it is given the last byte apart.
+        super().data_received(data[:-1])
+        if data:
+            # While paused, it may be holding back earlier bytes.
+            was_unfinished = not (self._reading_paused or self._has_ended())
+            super().data_received(data[-1:])
+            self._ended_exactly = was_unfinished and self._has_ended()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        # aiohttp would take a reset for the end of a reply that states no length.
+        if exc is not None and self._payload is not None and not self._payload.is_eof():
+            self._payload.set_exception(exc)
+        super().connection_lost(exc)
+
+    @property
+    def should_close(self) -> bool:
+        # The kernel may have bytes that the event loop has not come round to.
+        return super().should_close or not self._ended_exactly or bool(self._unread.poll(0))
+
+    def _has_ended(self) -> bool:
+        return self._payload is not None and self._payload.is_eof()
+
 
 class Socket:
-    __slots__ = ("_connection", "idle_until", "protocol", "transport")
+    __slots__ = ("_connection", "idle_until", "parser", "protocol", "transport")
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, buffer_size: int) -> None:
         if connection.protocol is None or connection.transport is None or connection.closed:
             connection.close()
             raise ConnectionResetError("The connection was closed as soon as it was opened")
@@ -31,7 +72,8 @@ class Socket:
         self.protocol: ResponseHandler = connection.protocol
         self.transport: asyncio.Transport = connection.transport
         self.idle_until = 0.0
-        self.protocol.set_response_params(read_until_eof=True)
+        self.protocol.set_response_params(read_until_eof=True, read_bufsize=buffer_size)
+        self.parser = self.protocol._parser
 
     def abort(self) -> None:
         # A plain close would first send whatever is still buffered.
@@ -42,16 +84,24 @@ class Socket:
 class Sockets:
     """Idle ones wait here with their parser, which is far cheaper than the connector's pool."""
 
-    def __init__(self, backend: Backend, url: URL) -> None:
+    def __init__(self, backend: Backend, url: URL, result_size: int) -> None:
         self._backend = backend
         self._url = url
         # Sooner than the call's own timeout, which could not tell that nothing was sent.
         self._timeout = aiohttp.ClientTimeout(connect=min(_CONNECT_TIMEOUT, backend.timeout * 0.8))
         self._connector = aiohttp.TCPConnector(limit=0)
+        if backend.type == "rest":
+            self._connector._factory = partial(_StrictHandler, asyncio.get_running_loop())
         self._origin = aiohttp.ClientRequest("GET", url)
+        # Reading pauses at twice this size, and uvloop's TLS loses what it holds if the peer closes
+        # during a pause. So over TLS there is none before a reply is too large anyway.
+        self._buffer_size = max(
+            DEFAULT_CHUNK_SIZE, result_size // 2 + 1 if url.scheme == "https" else 0
+        )
         self._tls_version: tuple[int, ...] = ()
         self._idle: deque[Socket] = deque()
         self._sweep: asyncio.TimerHandle | None = None
+        self._reuses = True
 
     def reuse(self) -> Socket | None:
         while self._idle:
@@ -59,8 +109,9 @@ class Sockets:
             if socket.idle_until > monotonic() and not (
                 socket.protocol.should_close or socket.transport.is_closing()
             ):
+                socket.protocol._parser, socket.protocol._payload = socket.parser, None
                 return socket
-            socket.abort()
+            self._drop(socket)
         return None
 
     async def connect(self) -> Socket:
@@ -68,27 +119,45 @@ class Sockets:
             self._origin = aiohttp.ClientRequest("GET", self._url, ssl=tls_context(self._backend))
             self._tls_version = version
         try:
-            return Socket(await self._connector.connect(self._origin, [], self._timeout))
+            connection = await self._connector.connect(self._origin, [], self._timeout)
+            return Socket(connection, self._buffer_size)
         except (aiohttp.ClientError, OSError) as error:
             raise _unreachable(error) from error
 
     def give_back(self, socket: Socket) -> None:
-        if self._connector.closed:
+        if not self._reuses:
             socket.abort()
             return
+        # With no parser, aiohttp sets aside whatever arrives, up to a limit, and `should_close`.
+        socket.protocol._parser = None
         socket.idle_until = monotonic() + _KEEP_IDLE
         self._idle.append(socket)
         if self._sweep is None:
             self._close_stale()
 
     async def close(self) -> None:
+        self._stop_reusing()
+        await self._connector.close()
+
+    def _drop(self, socket: Socket) -> None:
+        protocol = socket.protocol
+        # A server may say 408 as it hangs up, which is no fault.
+        spoke_unasked = (protocol._buffer or protocol._tail) and protocol.is_connected()
+        socket.abort()
+        if spoke_unasked and isinstance(protocol, _StrictHandler):
+            # Had that come just after the next request, nothing could have told it from the reply.
+            message = "Backend %s: it sent more than it was asked for. Connections are not reused."
+            logger.warning(message, self._backend.name)
+            self._stop_reusing()
+
+    def _stop_reusing(self) -> None:
+        self._reuses = False
         while self._idle:
             self._idle.pop().abort()
-        await self._connector.close()
 
     def _close_stale(self) -> None:
         while self._idle and self._idle[0].idle_until <= monotonic():
-            self._idle.popleft().abort()
+            self._drop(self._idle.popleft())
         loop = asyncio.get_running_loop()
         self._sweep = loop.call_later(_KEEP_IDLE / 4, self._close_stale) if self._idle else None
 
