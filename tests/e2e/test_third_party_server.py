@@ -1,10 +1,8 @@
 """npm's server-everything behind the bus, beside a backend that is dead from the start."""
 
-import socket
-
 import pytest
 
-from tests.support import RunningBus, wait_until, write_files
+from tests.support import NOWHERE, RunningBus, free_port, wait_until, write_files
 from tests.support.everything import everything_over_http
 from tests.support.sdk import ERAS, sdk_client
 
@@ -47,25 +45,15 @@ def everything():
         yield url
 
 
-def silent_socket():
-    """It holds a port and refuses connections, so that no stranger can come to answer there."""
-    held = socket.socket()
-    held.bind(("127.0.0.1", 0))
-    return held
-
-
 def bus_over(everything, folder, late):
-    env = {
-        "EVERYTHING_URL": everything,
-        "LATE_URL": f"http://127.0.0.1:{late.getsockname()[1]}/mcp",
-    }
+    env = {"EVERYTHING_URL": everything, "LATE_URL": f"{late}/mcp"}
     return RunningBus(write_files(folder, CONFIG), env)
 
 
 @pytest.fixture(scope="module")
 def bus(everything, tmp_path_factory):
     folder = tmp_path_factory.mktemp("bus")
-    with silent_socket() as dead, bus_over(everything, folder, dead) as running:
+    with bus_over(everything, folder, NOWHERE) as running:
         wait_until(lambda: "maths.sum" in running.tools("agent"), "the definitions to be pinned")
         yield running
 
@@ -115,10 +103,9 @@ def test_a_dead_backend_fails_only_its_own_tools(bus):
 
 
 def test_a_backend_that_starts_after_the_bus_is_picked_up(everything, tmp_path):
-    with silent_socket() as late, bus_over(everything, tmp_path, late) as bus:
+    port = free_port()
+    with bus_over(everything, tmp_path, f"http://127.0.0.1:{port}") as bus:
         assert "late.unpinned" not in bus.tools("agent")
-        port = late.getsockname()[1]
-        late.close()
 
         with everything_over_http(port):
             wait_until(lambda: "late.unpinned" in bus.tools("agent"), "its tool to be pinned")

@@ -1,9 +1,11 @@
 """Servers on loopback that last as long as a `with` block."""
 
+import atexit
 import os
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -21,8 +23,20 @@ T = TypeVar("T")
 
 
 def free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        return int(probe.getsockname()[1])
+    """A port for a server that is yet to start, or to start again. It refuses connections.
+
+    On Linux it stays bound until this process ends. The system then gives it to nobody who asks
+    for any port, while a server that names it, with the usual SO_REUSEADDR, can still listen there.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind((LOOPBACK, 0))
+    port: int = holder.getsockname()[1]
+    if sys.platform == "linux":
+        atexit.register(holder.close)
+    else:
+        holder.close()
+    return port
 
 
 def is_listening(port: int) -> bool:
@@ -44,6 +58,8 @@ def wait_until(condition: Callable[[], T | None], what: str = "it", timeout: flo
 def serve_asgi(app: Any, port: int = 0, **options: Any) -> Iterator[str]:
     """Runs `app` in a thread and yields its base URL. The options are uvicorn's."""
     defaults = {"log_config": None, "access_log": False, "timeout_graceful_shutdown": 1}
+    # A request that meets the closing of an idle connection is lost.
+    defaults["timeout_keep_alive"] = 3600
     server = uvicorn.Server(uvicorn.Config(app, **{**defaults, **options}))
     with socket.create_server((LOOPBACK, port), backlog=2048) as listener:
         port = listener.getsockname()[1]

@@ -140,4 +140,4 @@ class RunningBus:
             found = self.events(event_type, **fields)
             return found if len(found) >= count else None
 
-        return wait_until(enough, f"{count} {event_type} in the audit log", timeout=30)
+        return wait_until(enough, f"{count} {event_type} in the audit log")
