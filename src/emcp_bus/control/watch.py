@@ -7,7 +7,7 @@ from pathlib import Path
 import watchfiles
 
 from emcp_bus.control.actor import os_user
-from emcp_bus.control.apply import apply_folder
+from emcp_bus.control.apply import apply_at_start, apply_folder
 from emcp_bus.control.stores import store_of
 from emcp_bus.errors import BusError
 
@@ -24,12 +24,16 @@ def apply_on_change(folder: Path, stop: threading.Event) -> None:
         # No suffix: a whole folder has been moved in or out.
         return not hidden and relative.suffix.lower() in (".yaml", ".yml", ".json", "")
 
+    # The first quiet moment shows that the watch has begun.
+    saves = watchfiles.watch(
+        root, watch_filter=is_configuration, stop_event=stop, rust_timeout=1, yield_on_timeout=True
+    )
     with store_of(folder) as store:
-        for _ in watchfiles.watch(root, watch_filter=is_configuration, stop_event=stop):
+        for turn, changes in enumerate(saves):
             try:
-                applied = apply_folder(folder, store, os_user())
+                if changes and (applied := apply_folder(folder, store, os_user())).changed:
+                    logger.info("Applied revision %d", applied.revision.number)
+                elif not changes and turn == 0:
+                    apply_at_start(folder, store)  # What was saved while the bus was starting.
             except (BusError, OSError) as error:
                 logger.error("Not applied, so the last good revision keeps serving: %s", error)
-            else:
-                if applied.changed:
-                    logger.info("Applied revision %d", applied.revision.number)
