@@ -58,7 +58,7 @@ def token_proxy(port, upstream_port, token):
     started, finished = threading.Event(), threading.Event()
     thread = threading.Thread(target=lambda: asyncio.run(run()), daemon=True)
     thread.start()
-    started.wait(10)
+    assert started.wait(60)
     try:
         yield f"http://127.0.0.1:{port}/mcp"
     finally:
