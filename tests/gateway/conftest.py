@@ -1,12 +1,15 @@
 import pytest
 
 from tests.gateway.rig import Legacy, Modern, puppet_bus
+from tests.support.clocks import WallClock
 
 
 @pytest.fixture(scope="package")
 def bus(tmp_path_factory):
     settings = {"allowed_origins": ["https://app.example.com"]}
-    with puppet_bus(tmp_path_factory.mktemp("bus"), settings, workers=2) as running:
+    clock = WallClock(tmp_path_factory.mktemp("clock"))
+    with puppet_bus(tmp_path_factory.mktemp("bus"), settings, workers=2, env=clock.env) as running:
+        running.clock = clock
         yield running
 
 

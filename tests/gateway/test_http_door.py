@@ -17,8 +17,6 @@ PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
 LIMITS = {
     "request_size": "64KiB",
     "header_size": "8KiB",
-    "header_timeout": "1s",
-    "body_timeout": "1s",
     "json_depth": 8,
     "in_flight": 4,
 }
@@ -29,6 +27,14 @@ PUBLIC_URL = "https://mcp.example.com/tools/mcp"
 def small(tmp_path_factory):
     settings = {"limits": LIMITS, "public_url": PUBLIC_URL}
     with puppet_bus(tmp_path_factory.mktemp("small"), settings) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def impatient(tmp_path_factory):
+    """Only for tests of slowness: any other would fail here if the machine stalled."""
+    settings = {"limits": {"header_timeout": "1s", "body_timeout": "1s"}}
+    with puppet_bus(tmp_path_factory.mktemp("impatient"), settings) as running:
         yield running
 
 
@@ -212,19 +218,20 @@ def behind_a_running_call(bus, name, queued):
     )
     lines = [f"{key}: {value}" for key, value in headers.items() if key.lower().startswith("mcp-")]
     body = encode(message)
+    call = head(Modern(bus), *lines, f"Content-Length: {len(body)}") + body
     with socket.create_connection(("127.0.0.1", bus.port), timeout=30) as connection:
-        connection.sendall(head(Modern(bus), *lines, f"Content-Length: {len(body)}") + body)
+        connection.sendall(call)
         wait_until(lambda: bus.puppet.waiting == 1)
         connection.sendall(queued)
         yield connection
     wait_until(lambda: bus.puppet.waiting == 0)
 
 
-def test_a_queued_request_is_timed_from_its_turn(small):
-    unfinished = head(Modern(small), "Content-Length: 10") + b"{"
-    with behind_a_running_call(small, "turn", unfinished) as connection:
+def test_a_queued_request_is_timed_from_its_turn(impatient):
+    unfinished = head(Modern(impatient), "Content-Length: 10") + b"{"
+    with behind_a_running_call(impatient, "turn", unfinished) as connection:
         time.sleep(1.5)
-        small.puppet.released.add("turn")
+        impatient.puppet.released.add("turn")
         response = connection.makefile("rb").read()
     assert response.startswith(b"HTTP/1.1 200") and b"body did not arrive" in response
 
@@ -236,16 +243,16 @@ def test_a_refusal_never_passes_for_the_answer_to_an_earlier_call(small, before)
     assert "Traceback" not in small.process.output
 
 
-def test_a_slow_or_silent_client_is_let_go(small):
-    assert exchange_bytes(small) == b""
-    assert b"headers did not arrive" in exchange_bytes(small, b"POST /mcp HTTP/1.1\r\nHo")
-    stalled = exchange_bytes(small, head(Modern(small), "Content-Length: 10"), b"{")
+def test_a_slow_or_silent_client_is_let_go(impatient):
+    assert exchange_bytes(impatient) == b""
+    assert b"headers did not arrive" in exchange_bytes(impatient, b"POST /mcp HTTP/1.1\r\nHo")
+    stalled = exchange_bytes(impatient, head(Modern(impatient), "Content-Length: 10"), b"{")
     assert stalled.startswith(b"HTTP/1.1 408") and b"body did not arrive" in stalled
 
 
-def test_a_client_that_stops_reading_is_let_go(small):
-    (worker,) = small.workers()
-    connection = Modern(small).start(
+def test_a_client_that_stops_reading_is_let_go(impatient):
+    (worker,) = impatient.workers()
+    connection = Modern(impatient).start(
         "tools/call", {"name": "shop.read", "arguments": {"size": 20_000_000}}
     )
     connection.sock.recv(1)

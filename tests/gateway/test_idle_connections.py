@@ -10,6 +10,7 @@ from uvicorn.server import ServerState
 
 from emcp_bus.config.bus import RequestLimits
 from emcp_bus.gateway.connection import Connection
+from tests.support.clocks import stopped_loop_clock
 
 IDLE = 0.05
 HEAD = b"POST / HTTP/1.1\r\nhost: bus\r\ncontent-length: %d\r\n\r\n"
@@ -65,9 +66,10 @@ async def test_slow_and_pipelined_requests_are_answered_before_the_connection_cl
 
 async def test_a_body_that_arrives_after_its_answer_leaves_the_connection_idle():
     async with connected_to(HastyApp()) as (client, _):
-        client.send(HEAD % 2)
-        assert (await read_some(client)).endswith(b"{}")
-        client.send(b"{}")
+        with stopped_loop_clock():
+            client.send(HEAD % 2)
+            assert (await read_some(client)).endswith(b"{}")
+            client.send(b"{}")
         assert await read_some(client) == b""
 
 

@@ -141,9 +141,11 @@ def test_each_element_of_a_batch_is_authorised_alone(bus):
 
 def test_a_batch_does_not_outlast_its_token(bus):
     calls = [{"name": "shop.read", "arguments": {"wait": "expiry"}}, {"name": "shop.write"}]
-    caller = Legacy(bus, revision="2025-03-26", lifetime=5)
-    batch = caller.send([message("tools/call", params) for params in calls])
-    wait_until(lambda: caller.request("ping").status == 401, "the token to expire", timeout=60)
+    with bus.clock.stopped() as short_lived:
+        caller = Legacy(bus, revision="2025-03-26", claims=short_lived)
+        batch = caller.send([message("tools/call", params) for params in calls])
+        wait_until(lambda: bus.puppet.waiting == 1, "the first call to reach the backend")
+    wait_until(lambda: caller.request("ping").status == 401, "the token to expire")
     bus.puppet.released.add("expiry")
 
     first, second = Answer(batch).last()

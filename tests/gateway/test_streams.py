@@ -59,7 +59,9 @@ def test_streams_end_when_their_client_is_revoked(bus):
 
 
 def test_streams_end_when_their_token_expires(bus):
-    assert_all_end(bus, streams_of(bus, "agent", lifetime=4), "UNAUTHENTICATED")
+    with bus.clock.stopped() as short_lived:
+        streams = streams_of(bus, "agent", claims=short_lived)
+    assert_all_end(bus, streams, "UNAUTHENTICATED")
 
 
 def test_a_subscription_is_honoured_only_for_what_is_on_the_menu(bus, modern, legacy):
