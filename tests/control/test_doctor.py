@@ -130,7 +130,7 @@ def test_opa_the_tls_files_and_the_webhooks_secret_are_tried(emcp, tmp_path, mon
     ours.cert_chain_pems[0].write_to_path(tmp_path / "cert.pem")
     other.private_key_pem.write_to_path(tmp_path / "key.pem")
     emcp.write(
-        opa={"url": f"http://127.0.0.1:{port}"},
+        opa={"url": f"http://127.0.0.1:{port}", "timeout": "20s"},
         tls={"cert_file": "cert.pem", "key_file": "key.pem"},
         approvals={"webhook": {"url": f"http://127.0.0.1:{port}", "secret_env_var": "HOOK"}},
     )

@@ -60,6 +60,7 @@ def test_the_containers_commands_serve_the_example_company(
         "http://keycloak.localhost:8080": keycloak.url,
         "servers:8701": f"127.0.0.1:{servers_port}",
         "opa:8181": f"127.0.0.1:{opa_port}",
+        "\nopa:\n": "\nopa:\n  timeout: 20s\n",
         "--port=8701": f"--port={servers_port}",
         ":8181": f":{opa_port}",
         "0.0.0.0": "127.0.0.1",

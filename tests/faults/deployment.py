@@ -4,7 +4,8 @@ import json
 import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from operator import ge
 
 from tests.faults import parts
 from tests.faults.backend import SCHEMA
@@ -88,7 +89,29 @@ class Deployment:
         wait_until(is_well, "every worker to reach the store")
         wait_until(lambda: all(replica.is_ready() for replica in self.replicas), "/readyz")
 
-    def _files(self):
+    def wait_until_out_of_store(self, outages_before):
+        """Each worker finds out for itself, and one that gets no calls takes a moment."""
+        counts = (len(replica.workers()) for replica in self.replicas)
+        wanted = [before + count for before, count in zip(outages_before, counts, strict=True)]
+        wait_until(lambda: all(map(ge, self.outages(), wanted)), "every worker to lose the store")
+
+    def outages(self):
+        return self.metric("emcp_store_outages_total")
+
+    @contextmanager
+    def impatient_with(self, part):
+        """Only for a test that makes it hang: in any other, a stall would pass for that fault."""
+        self._apply(self._files(**{f"{part}_timeout": "3s"}))
+        try:
+            yield
+        finally:
+            self._apply(self._files())
+
+    def _apply(self, files):
+        write_files(self.folder / "config", files)
+        self.emcp("apply")
+
+    def _files(self, opa_timeout="30s", side_timeout="30s"):
         pay = {"schema": SCHEMA, "facts": {"amount": "amount"}}
         pay["entitlements"] = ["Main", "Spender", "Counted"]
         capabilities = [
@@ -110,13 +133,13 @@ class Deployment:
             "environment": "production",
             "public_url": self.url,
             "issuers": [{"name": "idp", "issuer": self.idp.url, "audience": AUDIENCE}],
-            "opa": {"url": self.opa.url, "timeout": "3s"},
+            "opa": {"url": self.opa.url, "timeout": opa_timeout},
             "limits": {"header_timeout": f"{SLOW_SECONDS}s", "body_timeout": f"{SLOW_SECONDS}s"},
         }
         if self.postgres:
             bus["store_env_var"] = "DATABASE_URL"
         backends = [
             {"name": "bank", "url": f"{self.bank.url}/mcp"},
-            {"name": "side", "url": f"{self.side.url}/mcp", "timeout": "3s"},
+            {"name": "side", "url": f"{self.side.url}/mcp", "timeout": side_timeout},
         ]
         return files_of(capabilities, profiles, clients, bus) | {"backends/all.yaml": backends}

@@ -1,15 +1,13 @@
 """What stands around the bus, each with a way to go down or hang and to come back."""
 
 import json
-import signal
 import sys
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-
-import psutil
 
 from tests.support import Process, counterparts, free_port, serve_asgi
 from tests.support.idp import Idp
+from tests.support.processes import frozen
 
 NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr crit;
@@ -23,29 +21,6 @@ http {{
 }}
 """
 LOCATION = Path(__file__).parents[2] / "deploy" / "nginx" / "location.conf"
-
-
-def family_of(pid):
-    parent = psutil.Process(pid)
-    return [parent, *parent.children(recursive=True)]
-
-
-@contextmanager
-def frozen(pid):
-    """Its sockets stay open and take data, but nothing answers."""
-    psutil.Process(pid).suspend()  # First, so that it starts no more children.
-    family = family_of(pid)
-    try:
-        _signal(family, signal.SIGSTOP)
-        yield
-    finally:
-        _signal(family, signal.SIGCONT)
-
-
-def _signal(processes, number):
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.send_signal(number)
 
 
 class Server:

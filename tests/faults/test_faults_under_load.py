@@ -7,9 +7,9 @@ import time
 from emcp_bus.enforcement.outage import GRACE_SECONDS
 from tests.faults import floods
 from tests.faults.load import NO_ANSWER
-from tests.faults.parts import frozen
 from tests.support import wait_until
 from tests.support.idp import SigningKey
+from tests.support.processes import frozen
 
 MODES = ("down", "hanging")
 
@@ -43,9 +43,11 @@ def test_postgresql_restarted(deployment, trial):
     postgres = deployment.postgres
     with trial() as load:
         for how in (signal.SIGINT, signal.SIGQUIT):  # In order, and as in a crash.
+            outages = deployment.outages()
             postgres.process.stop(how)
             try:
                 load.wait_for(pay="AUDIT_UNAVAILABLE", read="OK", revoked="CLIENT_REVOKED")
+                deployment.wait_until_out_of_store(outages)
                 assert not any(replica.is_ready() for replica in deployment.replicas)
                 trial.linger()
             finally:
@@ -87,7 +89,7 @@ def test_the_identity_provider_down_and_hanging(deployment, trial):
 
 
 def test_opa_down_and_hanging(deployment, trial):
-    with trial() as load:
+    with deployment.impatient_with("opa"), trial() as load:
         for mode in MODES:
             with getattr(deployment.opa, mode)():
                 failed_at = time.time()
@@ -115,7 +117,7 @@ def test_the_collector_down_and_hanging(deployment, trial):
 
 
 def test_a_backend_down_and_hanging(deployment, trial):
-    with trial() as load:
+    with deployment.impatient_with("side"), trial() as load:
         began_at = time.time()
         for mode, verdict in zip(MODES, ("DID_NOT_RUN", "MAY_HAVE_RUN"), strict=True):
             with getattr(deployment.side, mode)():

@@ -1,8 +1,6 @@
-import os
+import asyncio
 import shutil
-import signal
 import time
-from contextlib import contextmanager
 
 import pytest
 from starlette.responses import Response
@@ -26,6 +24,7 @@ from tests.support.policies import (
     profile,
     snapshot_of,
 )
+from tests.support.processes import frozen
 
 ECHO = """package echo
 
@@ -171,17 +170,8 @@ def test_in_production_an_opa_off_loopback_needs_https(settings, is_refused):
     assert found == ["url needs HTTPS in production"] * is_refused
 
 
-@contextmanager
-def frozen(process):
-    os.kill(process.pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(process.pid, signal.SIGCONT)
-
-
 async def test_a_hanging_opa_fails_closed_and_recovers(opa):
-    with frozen(opa[1]):
+    with frozen(opa[1].pid):
         evaluation = await ask(opa[0], ALLOW, timeout="100ms")
     assert evaluation.decision.reason_code == "PDP_UNAVAILABLE"
     assert "no answer in 0.1 s" in evaluation.finding
@@ -190,12 +180,12 @@ async def test_a_hanging_opa_fails_closed_and_recovers(opa):
 
 async def test_the_time_to_load_the_client_is_not_held_against_opa(opa, monkeypatch):
     def load_slowly(*arguments):
-        time.sleep(1)
+        monkeypatch.setattr(asyncio.get_running_loop(), "time", lambda: time.monotonic() + 21)
         return client(*arguments)
 
     client = http.HttpClient
     monkeypatch.setattr(http, "HttpClient", load_slowly)
-    assert (await ask(opa[0], ALLOW, timeout="1s")).decision.outcome == "ALLOW"
+    assert (await ask(opa[0], ALLOW, timeout="20s")).decision.outcome == "ALLOW"
 
 
 async def test_a_written_bundle_runs_and_its_revision_is_part_of_the_policy_version(tmp_path):
