@@ -13,6 +13,12 @@ def pytest_configure():
     forget_other_buses()
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "keycloak" in item.fixturenames:  # The first to need it fetches, builds and starts it.
+            item.add_marker(pytest.mark.timeout(900))
+
+
 def _fail_if_skipped_in_ci(report):
     if IN_CI and report.skipped and not hasattr(report, "wasxfail"):
         report.outcome = "failed"

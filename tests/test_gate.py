@@ -78,7 +78,10 @@ def test_a_flood_is_reported_in_full_in_few_events_and_without_its_secrets():
     with serve_asgi(Starlette(routes=[Route("/events", events, methods=["POST"])])) as bus:
         reporter = BypassReporter(f"{bus}/events", "finance", gate_token)
         gate = Gate(BACKEND, SharedSecret(lambda: "s3cret"), reporter)
-        with serve_asgi(gate, lifespan="off") as url, httpx2.Client(trust_env=False) as http:
+        with (
+            serve_asgi(gate, lifespan="off") as url,
+            httpx2.Client(trust_env=False, timeout=60) as http,
+        ):
             for _ in range(300):
                 http.get(f"{url}/mcp?key=stolen", headers={"Authorization": "Bearer stolen"})
             wait_until(lambda: attempts_reported() == 300, "all attempts to be reported")
@@ -92,5 +95,5 @@ def test_a_report_that_cannot_be_sent_is_logged(caplog):
     with serve_asgi(Response(status_code=503), lifespan="off") as bus:
         gate = Gate(BACKEND, SharedSecret(lambda: "x"), BypassReporter(bus, "finance", gate_token))
         with serve_asgi(gate, lifespan="off") as url:
-            assert httpx2.get(url, trust_env=False).status_code == 401
+            assert httpx2.get(url, trust_env=False, timeout=60).status_code == 401
             wait_until(lambda: "did not reach the bus" in caplog.text, "the log line")

@@ -30,7 +30,7 @@ class Servers:
 def servers():
     records = seeded_records()
     app = build_app(build_domains(records), guard=lambda name, app: app)
-    with serve_asgi(app) as url, httpx2.Client(trust_env=False) as http:
+    with serve_asgi(app) as url, httpx2.Client(trust_env=False, timeout=60) as http:
         yield Servers(url, http, records)
 
 

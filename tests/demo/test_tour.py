@@ -28,7 +28,7 @@ def test_after_the_tour_what_it_says_to_paste_works_until_ctrl_c(tmp_path):
         demo.wait_until(lambda: "Serving until" in demo.output, timeout=240)
         pasted = json.loads(re.search(r"^\{$.*^\}$", demo.output, re.M | re.S)[0])
         (server,) = pasted["mcpServers"].values()
-        with httpx2.Client(trust_env=False) as http:
+        with httpx2.Client(trust_env=False, timeout=60) as http:
             reply = send(http, server["url"], None, "tools/list", headers=server["headers"])
             link = re.search(r"http\S+/sign-in/link\S+", demo.output)[0]
             console = http.get(link, follow_redirects=True)

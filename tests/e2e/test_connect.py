@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import subprocess
+import time
 from contextlib import asynccontextmanager
 
 import anyio
@@ -46,6 +47,7 @@ def bus(tmp_path_factory, idp):
         backends = [{"name": "lab", "url": f"{url}/mcp"}]
         folder = tmp_path_factory.mktemp("bus")
         with RunningBus(write_lab(folder, backends, TOOLS, profiles, clients, settings)) as running:
+            wait_until(lambda: running.tools("desk"), "the definitions to be pinned")
             yield running
 
 
@@ -154,7 +156,13 @@ async def test_a_mirrored_argument_works_before_any_list_and_bad_lines_do_no_har
 
 @pytest.mark.parametrize("era", ERAS)
 async def test_notices_keep_coming_while_tokens_expire(bus, idp, era):
-    idp.lifetime, idp.token_requests, tool = 3, [], "lab.chatty"
+    def lasting_tokens_seen():
+        notes = emcp("audit", "export", "--type", "client_authenticated", folder=bus.folder)
+        seen = (json.loads(line) for line in notes.splitlines())
+        return sum(e["issuer"] == "corp" and e["payload"]["expires_at"] > soon for e in seen)
+
+    idp.lifetime, tool, soon = 3, "lab.chatty", time.time() + 600
+    before = lasting_tokens_seen()
     env = {"EMCP_CLIENT_SECRET": "any"}
     async with raw_host(bus.url, "agent", "--issuer", idp.url, env=env) as host:
         if era == "legacy":
@@ -163,9 +171,9 @@ async def test_notices_keep_coming_while_tokens_expire(bus, idp, era):
             wanted = {"notifications": {"toolsListChanged": True}}
             await host.send(modern("subscriptions/listen", wanted))
             assert "acknowledged" in (await host.receive())["method"]
-        await asyncio.to_thread(wait_until, lambda: idp.token_requests)
-        idp.lifetime = 300
-        await asyncio.to_thread(wait_until, lambda: len(idp.token_requests) > 1)
+        idp.lifetime = 1800
+        # Once the bus has seen the new token, the stream is open again.
+        await asyncio.to_thread(wait_until, lambda: lasting_tokens_seen() > before)
         emcp("revoke", "tool", tool, folder=bus.folder)
         try:
             assert (await host.receive())["method"] == "notifications/tools/list_changed"

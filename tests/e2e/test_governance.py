@@ -77,7 +77,7 @@ def running(request, tmp_path_factory, shop, receiver):
     shop.ran.clear()
     shop.offer(tool("shop.drifting"))
     with Governed(tmp_path_factory.mktemp("governed"), address, shop, receiver, workers=2) as bus:
-        bus.token("agent")
+        wait_until(lambda: bus.tools("agent"), "the definitions to be pinned")
         yield bus
 
 
@@ -162,6 +162,8 @@ def test_another_argument_client_or_subject_does_not_spend_a_grant(bus):
 
 def test_a_grant_is_spent_once_across_a_crash_and_the_lost_call_is_reported(bus):
     request, unspent = bus.granted(4), bus.granted(5)
+    # The crash would lose the outcomes of earlier calls too, if they were still on their way.
+    bus.wait_for_events("tool_call_completed", len(bus.events("tool_call_allowed")))
     bus.shop.may_finish.clear()
     with ThreadPoolExecutor(32) as pool:
         for _ in range(32):

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx2
@@ -12,8 +11,10 @@ from mcp.client.oauth import ClientCredentialsAuth
 from mcp.client.streamable_http import streamable_http_client
 
 from emcp_bus.config.credentials import OAuthClient
+from emcp_bus.demo.client import build_request
 from emcp_bus.wire.oauth import TokenSource
-from tests.support import RunningBus, counterparts, free_port, sdk_backend, serve_asgi
+from tests.gateway.rig import Bus
+from tests.support import counterparts, free_port, sdk_backend, serve_asgi, wait_until
 from tests.support.commands import emcp
 from tests.support.desktop import desktop_host
 from tests.support.idp import claims_of
@@ -61,11 +62,13 @@ def bus(tmp_path_factory, provider, shown_to_backend):
     profiles = [
         profile("Lab"),
         profile("Bound", credential_policy={"sender_constrained": True}),
+        profile("Brief", credential_policy={"max_token_lifetime": "15m"}),
         profile("Narrow", allowed_tools=["lab.whoami"]),
     ]
     clients = [
         {"client_id": "agent", "profile": "Lab", "issuer": "local"},
         {"client_id": "agent", "profile": "Narrow", "issuer": "partner"},
+        {"client_id": "brief", "profile": "Brief", "issuer": "local"},
         {"client_id": "bound", "profile": "Bound", "issuer": "local"},
         {"client_id": "bound", "profile": "Bound", "issuer": "partner"},
     ]
@@ -76,7 +79,9 @@ def bus(tmp_path_factory, provider, shown_to_backend):
         backends, tools = [lab | {"client_credentials": own}], {"add": "add", "whoami": "whoami"}
         folder = tmp_path_factory.mktemp("bus")
         write_lab(folder, backends, tools, profiles, clients, settings)
-        with RunningBus(folder, {"BUS_SECRET": provider.secret}, 2, port) as running:
+        with Bus(folder, {"BUS_SECRET": provider.secret}, 2, port) as running:
+            token = running.mint("agent")
+            wait_until(lambda: running.tools(None, token=token), "the definitions to be pinned")
             yield running
 
 
@@ -92,12 +97,12 @@ def bound(bus, tmp_path):
     return TokenSource(client, dpop=True)
 
 
-async def tools_by_oauth(bus, issuer, secret, era):
+async def tools_by_oauth(bus, issuer, secret, era, client_id="agent"):
     auth = ClientCredentialsAuth(
-        bus.url, issuer=issuer, client_id="agent", client_secret=secret, scopes=[]
+        bus.url, issuer=issuer, client_id=client_id, client_secret=secret, scopes=[]
     )
     async with (
-        httpx2.AsyncClient(auth=auth, trust_env=False) as http,
+        httpx2.AsyncClient(auth=auth, trust_env=False, timeout=60) as http,
         Client(streamable_http_client(bus.url, http_client=http), mode=era) as client,
     ):
         return [tool.name for tool in (await client.list_tools()).tools]
@@ -108,6 +113,15 @@ async def test_one_client_id_under_two_issuers_is_two_clients(bus, provider, era
     secret = secret_of(bus, "agent")
     assert await tools_by_oauth(bus, bus.base_url, secret, era) == ["lab.add", "lab.whoami"]
     assert await tools_by_oauth(bus, provider.issuer, provider.secret, era) == ["lab.whoami"]
+
+
+async def test_the_embedded_issuers_token_lives_no_longer_than_the_profile_accepts(bus):
+    secret = secret_of(bus, "brief")
+    assert await tools_by_oauth(bus, bus.base_url, secret, ERAS[0], "brief")
+    form = {"grant_type": "client_credentials", "client_id": "brief", "client_secret": secret}
+    reply = httpx2.post(f"{bus.base_url}/oauth/token", data=form, trust_env=False).json()
+    claims = claims_of(reply["access_token"])
+    assert reply["expires_in"] == claims["exp"] - claims["iat"] == 900
 
 
 def test_the_npm_client_finds_the_embedded_issuer_from_the_401_alone(bus):
@@ -134,13 +148,18 @@ async def test_the_bridge_gets_a_bound_token_from_a_provider_that_wants_a_nonce(
     ("method", "params"), [("tools/list", {}), ("tools/call", {"name": "lab.whoami"})]
 )
 async def test_a_proof_works_once_across_the_workers(bus, bound, method, params):
-    def status(headers):
-        return bus.request(None, method, params, headers=headers).status
+    def status(connection):
+        response = connection.getresponse()
+        response.read()
+        return response.status
 
-    with ThreadPoolExecutor(12) as pool:
-        for _ in range(5):
-            copies = [await bound.headers("POST", bus.url)] * 12
-            assert sorted(pool.map(status, copies)) == [200] + [401] * 11
+    headers, body = build_request(method, params)
+    connections = [bus.connect(worker) for worker in (0, 1) * 6]
+    for _ in range(5):
+        proven = headers | await bound.headers("POST", bus.url)
+        for connection in connections:
+            connection.request("POST", "/mcp", json.dumps(body), proven)
+        assert sorted(map(status, connections)) == [200] + [401] * 11
     # Each worker notes a token once, so two notes show that both took part.
     token_id = claims_of(await bound.token())["jti"]
     notes = bus.events("client_authenticated", client_id="bound")

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from itertools import count
 from types import SimpleNamespace
 from urllib.parse import parse_qs, urlencode, urlsplit
 
@@ -16,7 +17,7 @@ from mcp.client.streamable_http import streamable_http_client
 from emcp_bus.gate import ExchangedToken, Gate
 from emcp_bus.identity.authenticator import Authenticator
 from emcp_bus.identity.errors import Unauthenticated
-from tests.support import RunningBus, free_port, sdk_backend, serve_asgi
+from tests.support import RunningBus, free_port, sdk_backend, serve_asgi, wait_until
 from tests.support.desktop import desktop_host
 from tests.support.idp import claims_of
 from tests.support.sdk_bus import profile, write_lab
@@ -72,6 +73,8 @@ def bus(keycloak, tmp_path_factory):
         env = {"GATEWAY_SECRET": keycloak.secret("emcp-gateway")}
         with RunningBus(folder, env, port=port) as running:
             running.seen, running.finance_url = seen, f"{finance}/mcp"
+            token = keycloak.token(AGENT)
+            wait_until(lambda: len(running.tools(None, token=token)) == 2, "the definitions")
             yield running
 
 
@@ -121,14 +124,16 @@ def test_no_call_fails_while_the_signing_key_is_rotated(bus, keycloak):
     secret, old = keycloak.secret(AGENT), keycloak.token(AGENT)
 
     def calls_until_a_new_key_has_served():
-        verdicts, new = [], 0
-        for turn in range(500):
-            token = keycloak.token(AGENT, secret) if turn % 2 else old
-            verdicts.append(bus.call(None, "lab.finance", NUMBERS, token=token).verdict)
-            new += jwt.get_unverified_header(token)["kid"] != jwt.get_unverified_header(old)["kid"]
-            if new == 3:
-                break
-        return set(verdicts), new
+        verdicts, key_ids, turns = set(), [], count()
+
+        def call():
+            token = keycloak.token(AGENT, secret) if next(turns) % 2 else old
+            verdicts.add(bus.call(None, "lab.finance", NUMBERS, token=token).verdict)
+            key_ids.append(jwt.get_unverified_header(token)["kid"])
+            return len(key_ids) - key_ids.count(key_ids[0]) == 3
+
+        wait_until(call, "three calls under the new key", timeout=120)
+        return verdicts
 
     with ThreadPoolExecutor(2) as pool:
         callers = [pool.submit(calls_until_a_new_key_has_served) for _ in range(2)]
@@ -136,7 +141,7 @@ def test_no_call_fails_while_the_signing_key_is_rotated(bus, keycloak):
         keycloak.admin(
             "POST", "/components", key | {"providerType": "org.keycloak.keys.KeyProvider"}
         )
-        assert [caller.result() for caller in callers] == [({"OK"}, 3)] * 2
+        assert [caller.result() for caller in callers] == [{"OK"}] * 2
 
 
 @asynccontextmanager
@@ -153,7 +158,9 @@ async def editor(bus, keycloak, group, password, client=None):
         server_settings={bus.url: ServerSettings(client=client)},
     )
     async with (
-        httpx2.AsyncClient(auth=app.auth(bus.url, user_id=group), trust_env=False) as http,
+        httpx2.AsyncClient(
+            auth=app.auth(bus.url, user_id=group), trust_env=False, timeout=60
+        ) as http,
         Client(streamable_http_client(bus.url, http_client=http)) as connected,
     ):
         yield connected

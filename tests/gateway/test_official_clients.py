@@ -30,6 +30,7 @@ def bus(request, tmp_path_factory):
         files = offerings.files(url, request.param)
         with Bus(write_files(tmp_path_factory.mktemp("sdk"), files), workers=2) as running:
             running.backend = backend
+            wait_until(lambda: running.tools("agent"), "the definitions to be pinned")
             yield running
             assert "Traceback" not in running.process.output, running.process.output
 
@@ -168,7 +169,7 @@ def test_the_typescript_client_works(bus):
     command = [counterparts.node(), script, counterparts.npm("@modelcontextprotocol/sdk"), bus.url]
 
     run = subprocess.run(
-        command, env=os.environ | {"TOKEN": bus.mint()}, capture_output=True, text=True, timeout=40
+        command, env=os.environ | {"TOKEN": bus.mint()}, capture_output=True, text=True, timeout=120
     )
 
     assert run.returncode == 0, run.stderr

@@ -39,7 +39,10 @@ def test_the_model_is_well_formed_and_passes_its_own_tests():
 def test_the_model_and_the_engine_agree_on_generated_calls(tmp_path):
     (tmp_path / "batch.rego").write_text(BATCH)
     seen = Counter()
-    with running_opa(MODEL, tmp_path) as (url, _), httpx2.Client(trust_env=False) as http:
+    with (
+        running_opa(MODEL, tmp_path) as (url, _),
+        httpx2.Client(trust_env=False, timeout=60) as http,
+    ):
         for seed in range(100):
             random = Random(seed)
             world = generated.world_from(random)

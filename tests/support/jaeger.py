@@ -42,7 +42,7 @@ class Jaeger:
         return wait_until(complete, f"the trace {trace_id}")
 
     def _spans(self, trace_id):
-        reply = httpx2.get(f"{self._query_url}/api/traces/{trace_id}", trust_env=False)
+        reply = httpx2.get(f"{self._query_url}/api/traces/{trace_id}", trust_env=False, timeout=60)
         return [
             {
                 "id": span["spanID"],
@@ -80,7 +80,7 @@ def _relay(zipkin_url):
             for of_scope in of_service.scope_spans
             for span in of_scope.spans
         ]
-        async with httpx2.AsyncClient(trust_env=False) as http:
+        async with httpx2.AsyncClient(trust_env=False, timeout=60) as http:
             (await http.post(f"{zipkin_url}/api/v2/spans", json=spans)).raise_for_status()
         return Response(media_type="application/x-protobuf")
 

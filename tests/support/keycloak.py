@@ -119,8 +119,9 @@ class Keycloak:
 def running_keycloak():
     home, port = built(), free_port()
     keycloak = Keycloak(port)
-    (home / "data/import").mkdir(parents=True, exist_ok=True)
-    shutil.copy(REALM_FILE, home / "data/import")
+    (imported := home / "data/import").mkdir(parents=True, exist_ok=True)
+    # Another process's Keycloak may be reading the file just now.
+    shutil.copy(REALM_FILE, home / f"realm-{port}").replace(imported / REALM_FILE.name)
     command = [
         *(home / "bin/kc.sh", "start", "--optimized", "--import-realm", "--cache=local"),
         *("--http-enabled=true", "--http-host=127.0.0.1", f"--http-port={port}"),

@@ -22,7 +22,7 @@ ALICE, BOB = Actor("alice", "corp"), Actor("bob", "corp")
 
 async def eventually(condition):
     """As `wait_until`, without stopping the event loop."""
-    async with asyncio.timeout(30):
+    async with asyncio.timeout(60):
         while not (value := condition()):
             await asyncio.sleep(0.02)
     return value

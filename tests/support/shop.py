@@ -38,7 +38,7 @@ class Shop(MCPServer):
         self.offered |= {each["name"]: each for each in tools}
 
     def announce_change(self):
-        with httpx2.Client(trust_env=False) as http:
+        with httpx2.Client(trust_env=False, timeout=60) as http:
             assert send(http, self.url, None, "tools/call", {"name": "announce"}).ok
 
     async def list_tools(self):

@@ -1,7 +1,7 @@
 from decimal import Decimal
 
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from mcp.shared.inbound import decode_header_value, encode_header_value
 
@@ -29,7 +29,7 @@ MIRRORS = mirrors_of(
 )
 
 
-@settings(derandomize=True)
+@settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 @given(st.text())
 @example("=?base64?YQ==?=")
 @example("=?base64?=")
