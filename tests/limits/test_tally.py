@@ -54,6 +54,15 @@ def test_a_charge_leaves_the_window_at_most_a_sixtieth_late():
     assert standing.used("key", meter) == 0
 
 
+def test_the_wait_for_a_reservation_shrinks_as_time_passes():
+    meter, standing = timed(Meter("calls", 20, 3600.0)), Standing(0)
+    standing.tally("key").reserve("lease", 20, until=10)
+    waits = []
+    for standing.now in (0, 8, 20):
+        waits.append(standing.pay("key", meter))
+    assert waits == [13, 5, 3590]
+
+
 def test_sums_are_exact_past_28_digits():
     meter, standing = timed(Meter("sum", 0, 60.0)), Standing(0)
     standing.charge("key", meter, Decimal("1e29"))

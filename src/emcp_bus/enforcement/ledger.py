@@ -15,6 +15,7 @@ from emcp_bus.enforcement.entries import Aside, Belated, Closing, Entry, Proof, 
 from emcp_bus.enforcement.outage import Outage, audit_unavailable
 from emcp_bus.enforcement.records import ending_event
 from emcp_bus.enforcement.writer import Batch, Writer
+from emcp_bus.limits.tally import HEARTBEAT_SECONDS
 from emcp_bus.pdp.decision import ALLOW, Decision
 from emcp_bus.store.database import Store, StoreUnavailable
 from emcp_bus.telemetry.metrics import metrics
@@ -27,7 +28,6 @@ _MAX_BATCH = 256
 _BUSY_CALLS = 4
 _TURNS_TO_GATHER = 6
 _RIDE_ALONG_SECONDS = 0.1
-_HEARTBEAT_SECONDS = 2.0
 _RETRY_SECONDS = 0.25
 
 
@@ -134,7 +134,7 @@ class Ledger:
             await asyncio.sleep(_RIDE_ALONG_SECONDS)
             now = time.monotonic()
             if self._under_way is None:
-                if self._queue or now - self._last_report > _HEARTBEAT_SECONDS:
+                if self._queue or now - self._last_report > HEARTBEAT_SECONDS:
                     self._due.set()
             elif now > self._under_way[1]:
                 taken, self._under_way = self._under_way[0], None
@@ -151,7 +151,7 @@ class Ledger:
 
     async def _write(self, taken: list[_Waiting], *, last: bool = False) -> None:
         batch = Batch([waiting.entry for waiting in taken], is_last=last)
-        if last or not taken or time.monotonic() - self._last_report > _HEARTBEAT_SECONDS:
+        if last or not taken or time.monotonic() - self._last_report > HEARTBEAT_SECONDS:
             oldest = next(iter(self._open_calls), None)
             batch.settled_before = oldest.started_at if oldest else time.time()
             batch.closing = last and set(self._open_calls) <= _closed_by(batch)

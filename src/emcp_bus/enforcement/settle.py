@@ -213,7 +213,7 @@ class Account:
         if total <= ceiling:
             return None
         self.exceeded = meter
-        wait = standing.tally(key).frees(minus(total, ceiling), standing.now - meter.window)
+        wait = standing.tally(key).frees(minus(total, ceiling), standing.now, meter.window)
         advice = "Try again later." if wait else "This call alone is more than that."
         self.wait = 1.0 if meter.measure == "in_flight" else wait or meter.window
         is_rate = meter.measure in ("calls", "in_flight")

@@ -83,8 +83,7 @@ class Standing:
         tally = self._tallies.get(key)
         if tally is None:
             stored = self.stored.get(key)
-            buckets = _decode_buckets(stored) if stored else None
-            tally = self._tallies[key] = Tally(buckets, self.now)
+            tally = self._tallies[key] = Tally(_decode_buckets(stored) if stored else None)
         return tally
 
     def changing(self, key: str, keep: float) -> Tally:
@@ -105,7 +104,7 @@ class Standing:
     def pay(self, key: str, meter: Meter) -> int | None:
         """Count one request; or, if its rate is used up, give the seconds to wait."""
         if self.used(key, meter) >= (meter.ceiling_in(None) or 0):
-            return math.ceil(self.tally(key).frees(1, self.now - meter.window) or 1)
+            return math.ceil(self.tally(key).frees(1, self.now, meter.window) or 1)
         self.charge(key, meter, 1)
         return None
 

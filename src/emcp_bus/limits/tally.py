@@ -1,6 +1,5 @@
 """The one counter behind every limit: exact amounts in a sliding window."""
 
-import math
 from bisect import bisect_right
 from decimal import Decimal, localcontext
 from operator import attrgetter
@@ -11,9 +10,10 @@ from emcp_bus.pdp.money import EXACT
 
 Amount = int | Decimal
 
+HEARTBEAT_SECONDS = 2.0
+"""An idle worker commits about this often, and only then gives back a lease that has ended."""
+_RELEASE_SECONDS = HEARTBEAT_SECONDS + 1
 _MAX_BUCKETS = 128
-_RELEASE_SECONDS = 3.0
-"""An idle worker commits about every 2 s, and only then gives back a lease that has ended."""
 _last, _amount, _lease = attrgetter("last"), attrgetter("amount"), attrgetter("lease")
 
 
@@ -41,10 +41,9 @@ class Tally:
     So a total is never too low, and no window of that length ever holds more than its limit.
     """
 
-    __slots__ = ("_read_at", "buckets", "reserved", "total")
+    __slots__ = ("buckets", "reserved", "total")
 
-    def __init__(self, stored: list[Bucket] | None = None, now: float = math.inf) -> None:
-        self._read_at = now
+    def __init__(self, stored: list[Bucket] | None = None) -> None:
         self.buckets = stored or []
         """Oldest first."""
         self.reserved: list[Bucket] = []
@@ -98,16 +97,16 @@ class Tally:
             self.reserved = [bucket for bucket in self.reserved if bucket.lease != lease]
             self._keep(sorted(self.buckets + used.buckets, key=_last))
 
-    def frees(self, excess: Amount, start: float) -> float | None:
-        """Seconds until that much has left the window that now begins at `start`.
+    def frees(self, excess: Amount, now: float, window: float) -> float | None:
+        """Seconds until that much has left the window.
 
         Sooner if leases that are about to end may give that much back.
         """
-        lapses = self._lapses(excess, start)
+        lapses = self._lapses(excess, now - window)
         waits = [
             (wait, bucket.amount)
             for bucket in self.reserved
-            if (wait := bucket.last + _RELEASE_SECONDS - self._read_at) > 0
+            if (wait := bucket.last + _RELEASE_SECONDS - now) > 0
         ]
         for wait, amount in sorted(waits):
             if (excess := minus(excess, amount)) <= 0:
