@@ -226,7 +226,8 @@ async def test_a_call_with_an_idempotency_key_runs_once(workers):
     winner = next(n for n, each in enumerate(raced) if each.decision.reason == "ALLOWED")
     await workers.finish(raced[winner], on=winner % 2)
     await workers.restart()
-    assert (await workers.admit({"amount": 10}, idempotency_key="k")).stored_result == RESULT
+    repeat = await workers.admit({"amount": 10}, idempotency_key="k")
+    assert repeat.ruling.stored_result == RESULT
     assert await workers.call({"amount": 9}, idempotency_key="k") == "IDEMPOTENCY_CONFLICT"
     other = await workers.call({"amount": 10}, caller=BOB, idempotency_key="k")
     assert other == "BUDGET_EXCEEDED"
@@ -259,7 +260,7 @@ async def test_a_later_round_is_spent_once_under_its_own_approval(workers):
     assert reasons(raced) == {"APPROVED": 1, "INVALID_REQUEST_STATE": 7}
     winner = next(n for n, each in enumerate(raced) if each.decision.reason == "APPROVED")
     await workers.finish(raced[winner], result=b'{"final":1}', on=winner % 2)
-    assert (await workers.admit(idempotency_key="k")).stored_result == b'{"final":1}'
+    assert (await workers.admit(idempotency_key="k")).ruling.stored_result == b'{"final":1}'
 
 
 async def test_egress_waits_after_sensitive_and_untrusted_reads(workers):

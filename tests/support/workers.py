@@ -59,7 +59,7 @@ class Workers:
     async def call(self, *parts, on=0, **named):
         """The reason of the decision; an allowed call also completes."""
         admission = await self.admit(*parts, on=on, **named)
-        if admission.decision.outcome == "ALLOW" and admission.stored_result is None:
+        if admission.decision.outcome == "ALLOW" and admission.ruling.stored_result is None:
             await self.finish(admission, on=on)
         return admission.decision.reason
 

@@ -115,10 +115,6 @@ class Admission:
         return self.ruling.decision
 
     @property
-    def stored_result(self) -> bytes | None:
-        return self.ruling.stored_result
-
-    @property
     def round_to_spend(self) -> str | None:
         """A later round that does something, was paid for or was released, is good once."""
         continuation, capability = self.call.continuation, self.evaluation.capability
