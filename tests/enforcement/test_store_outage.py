@@ -14,6 +14,8 @@ from tests.support.policies import capability, profile
 
 TOOLS = [capability("shop.read", "R1"), capability(facts={"amount": "amount"})]
 BUDGET = {"sum": "amount", "max": 10, "per": "1h", "tools": ["shop.act"]}
+PATIENCE = 20.0
+"""For a store that is not frozen: long, yet within the grace of plain reads."""
 
 
 class Fault:
@@ -22,6 +24,11 @@ class Fault:
     def __init__(self, store):
         self.mode, self.thaw, self._write = None, threading.Event(), store.write_on
         store.write_on = self.write_on
+
+    def begin(self, mode):
+        self.mode = mode
+        if mode == "frozen":
+            ledger.COMMIT_TIMEOUT = 0.5
 
     def write_on(self, db, work):
         mode = self.mode
@@ -41,13 +48,13 @@ class Fault:
         return result
 
     def end(self):
-        self.mode = None
+        self.mode, ledger.COMMIT_TIMEOUT = None, PATIENCE
         self.thaw.set()
 
 
 @pytest.fixture
 async def fault(workers, monkeypatch):
-    monkeypatch.setattr(ledger, "COMMIT_TIMEOUT", 1.0)
+    monkeypatch.setattr(ledger, "COMMIT_TIMEOUT", PATIENCE)
     await workers.start(TOOLS, [profile(limits=[BUDGET, {"calls": 20, "per": "1h"}])], count=1)
     assert await workers.enforcers[0].spend_proof("connects first")
     fault = Fault(workers.enforcers[0].store)
@@ -70,7 +77,7 @@ def trails(workers):
 
 @pytest.mark.parametrize("mode", ["refusing", "frozen"])
 async def test_plain_reads_go_on_and_are_recorded_later(workers, fault, mode):
-    fault.mode = mode
+    fault.begin(mode)
     assert await workers.call({}, "shop.read") == "ALLOWED"
     assert not workers.enforcers[0].healthy
     assert await workers.call({"amount": 10}) == "AUDIT_UNAVAILABLE"
@@ -85,7 +92,7 @@ async def test_plain_reads_go_on_and_are_recorded_later(workers, fault, mode):
 
 @pytest.mark.parametrize("mode", ["reply lost", "frozen"])
 async def test_a_commit_that_lands_after_its_call_was_refused_is_undone(workers, fault, mode):
-    fault.mode = mode
+    fault.begin(mode)
     assert await workers.call({"amount": 10}, idempotency_key="k") == "AUDIT_UNAVAILABLE"
     fault.end()
     await recovered(workers)
@@ -97,20 +104,20 @@ async def test_a_commit_that_lands_after_its_call_was_refused_is_undone(workers,
 async def test_reads_keep_to_their_rate_in_an_outage(workers, fault):
     for _ in range(15):
         await workers.call({}, "shop.read")
-    fault.mode = "refusing"
+    fault.begin("refusing")
     answers = Counter([await workers.call({}, "shop.read") for _ in range(10)])
     assert answers == {"ALLOWED": 5, "RATE_LIMITED": 5}
 
 
 async def test_reads_stop_when_the_grace_is_over(workers, fault, monkeypatch):
     monkeypatch.setattr(outage, "GRACE_SECONDS", 0)
-    fault.mode = "refusing"
+    fault.begin("refusing")
     assert await workers.call({}, "shop.read") == "AUDIT_UNAVAILABLE"
 
 
 async def test_reads_stop_when_the_buffer_is_full(workers, fault, monkeypatch):
     monkeypatch.setattr(ledger, "MAX_BUFFERED", 6)
-    fault.mode = "frozen"
+    fault.begin("frozen")
     answers = [await workers.call({}, "shop.read") for _ in range(8)]
     assert answers == ["ALLOWED"] * 4 + ["AUDIT_UNAVAILABLE"] * 4
 
@@ -121,5 +128,5 @@ async def test_reads_stop_if_the_snapshot_is_known_to_lack_a_change(workers, fau
     with workers.store.write() as db:
         generation.bump(db)
     assert await enforcer.spend_proof("sees the new generation")
-    fault.mode = "refusing"
+    fault.begin("refusing")
     assert await workers.call({}, "shop.read") == "AUDIT_UNAVAILABLE"
