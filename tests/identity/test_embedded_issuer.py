@@ -29,7 +29,8 @@ def issuer(tmp_path):
 
 @pytest.fixture
 async def http(issuer):
-    transport = httpx2.ASGITransport(issuer_app(issuer, f"{ORIGIN}/mcp"))
+    routes, state = issuer_app(issuer, f"{ORIGIN}/mcp"), {"profile_of": lambda caller: None}
+    transport = httpx2.ASGITransport(lambda scope, *io: routes(scope | {"state": state}, *io))
     async with httpx2.AsyncClient(transport=transport, base_url=ORIGIN) as client:
         yield client
 
@@ -134,11 +135,12 @@ def test_by_default_a_token_lives_no_longer_than_its_profile_accepts(tmp_path):
 @pytest.mark.parametrize(
     ("policy", "reason"),
     [
-        ("{max_token_lifetime: 15m}", "the max_token_lifetime of Starter is 15m"),
-        ("{sender_constrained: true}", "Starter is sender_constrained"),
+        ("{max_token_lifetime: 15m}", "max_token_lifetime of 15m"),
+        ("{sender_constrained: true}", "bound to a key with DPoP; use `emcp connect --dpop`"),
     ],
 )
 def test_a_token_that_will_be_refused_comes_with_a_note(tmp_path, policy, reason):
     printed = starter_with(tmp_path, policy)("--lifetime", "16m")
     assert claims_of(printed.stdout)["client_id"] == "my-agent"
-    assert f"will refuse this token: {reason}" in printed.stderr
+    assert "will refuse this token: " in printed.stderr
+    assert reason in " ".join(printed.stderr.split())

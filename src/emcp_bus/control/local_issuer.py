@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from emcp_bus.config.base import format_duration
 from emcp_bus.config.bus import Bus
 from emcp_bus.config.configuration import Configuration
 from emcp_bus.config.loader import load_folder
@@ -10,7 +9,9 @@ from emcp_bus.config.problems import did_you_mean
 from emcp_bus.config.profiles import Profile
 from emcp_bus.config.state import state_dir
 from emcp_bus.errors import BusError
-from emcp_bus.identity.embedded import LIFETIME, EmbeddedIssuer, require_enabled
+from emcp_bus.identity.credential_policy import token_problem
+from emcp_bus.identity.embedded import EmbeddedIssuer, require_enabled
+from emcp_bus.identity.embedded import default_lifetime as default_lifetime
 from emcp_bus.store.keyring import load_keyring
 
 
@@ -39,18 +40,13 @@ def profile_of(configuration: Configuration, client_id: str) -> Profile | None:
     return configuration.profiles[client.profile] if client else None
 
 
-def default_lifetime(profile: Profile | None) -> float:
-    return min(LIFETIME, profile.max_token_lifetime) if profile else LIFETIME
-
-
 def why_refused(profile: Profile | None, lifetime: float) -> str | None:
     """Why the profile will not accept a plain bearer token that lives this long."""
-    if profile and lifetime > profile.max_token_lifetime:
-        longest = format_duration(profile.max_token_lifetime)
-        return f"the max_token_lifetime of {profile.name} is {longest}"
-    if profile and profile.credential_policy.sender_constrained:
-        return f"{profile.name} is sender_constrained; use `emcp connect --dpop`"
-    return None
+    if profile is None:
+        return None
+    problem = token_problem(profile, lifetime, is_bound=False)
+    needs_key = profile.credential_policy.sender_constrained
+    return f"{problem}; use `emcp connect --dpop`" if needs_key else problem
 
 
 def operator_audience(bus: Bus, client_id: str) -> str | None:

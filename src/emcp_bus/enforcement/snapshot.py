@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from emcp_bus.config.base import format_duration
 from emcp_bus.config.bus import Opa
 from emcp_bus.config.clients import Client
 from emcp_bus.config.configuration import Configuration
@@ -13,6 +12,7 @@ from emcp_bus.entitlement.ceiling import served_until
 from emcp_bus.entitlement.menu import EMPTY_MENU, Menu, Menus, version_of
 from emcp_bus.errors import BusError
 from emcp_bus.identity.caller import Caller
+from emcp_bus.identity.credential_policy import token_problem
 from emcp_bus.pdp.arguments import validator_for
 from emcp_bus.pdp.decision import Reason
 from emcp_bus.pdp.policy import CallPolicy, ProfilePolicy, unfit_for_lookup
@@ -81,13 +81,7 @@ class Snapshot:
         registered = self.registration(caller)
         if registered is None:
             return None
-        profile = registered[1]
-        if caller.lifetime > profile.max_token_lifetime:
-            longest = format_duration(profile.max_token_lifetime)
-            return f"the token lives longer than this client's max_token_lifetime of {longest}"
-        if profile.credential_policy.sender_constrained and caller.key_thumbprint is None:
-            return "this client needs a token that is bound to a key with DPoP"
-        return None
+        return token_problem(registered[1], caller.lifetime, caller.key_thumbprint is not None)
 
 
 def compile_snapshot(

@@ -1,7 +1,9 @@
 """The ASGI application on the agents' port."""
 
+from functools import partial
+
 from emcp_bus.enforcement.enforcer import Enforcer
-from emcp_bus.gateway.authentication import Authentication, NoToken
+from emcp_bus.gateway.authentication import Authentication, NoToken, profile_of
 from emcp_bus.gateway.endpoint import METHODS, Endpoint
 from emcp_bus.gateway.exchange import ClientLeft, Exchange, NoRoom, Receive, Scope, Send, refusal
 from emcp_bus.gateway.handlers import Handlers
@@ -103,7 +105,9 @@ class Gateway:
         elif path in site.resource.paths and verb in ("GET", "HEAD"):
             await exchange.respond_json(200, site.resource.document)
         elif path in site.issuer_routes:
-            await site.issuer_routes[path](exchange.scope, exchange.receive, exchange.send)
+            state = {"profile_of": partial(profile_of, self._enforcer.snapshot)}
+            scope = {**exchange.scope, "state": state}
+            await site.issuer_routes[path](scope, exchange.receive, exchange.send)
         else:
             raise refusal(404, f"Nothing is served here by {verb}. MCP is at {site.mcp_url}")
 

@@ -14,6 +14,7 @@ from joserfc.jwk import ECKey
 
 from emcp_bus.config.bus import Bus
 from emcp_bus.config.issuers import EMBEDDED_AUDIENCE, Issuer
+from emcp_bus.config.profiles import Profile
 from emcp_bus.errors import BusError
 from emcp_bus.identity.claims import as_tuple
 
@@ -48,6 +49,11 @@ def require_enabled(bus: Bus) -> Issuer:
 
 def audiences(settings: Issuer) -> tuple[str, ...]:
     return as_tuple(settings.audience) or (AUDIENCE,)
+
+
+def default_lifetime(profile: Profile | None) -> float:
+    """An hour, or as much of it as the client's profile accepts."""
+    return min(LIFETIME, profile.max_token_lifetime) if profile else LIFETIME
 
 
 def signing_key(keyring: "Keyring") -> ECKey:

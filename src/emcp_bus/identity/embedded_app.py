@@ -12,8 +12,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
+from emcp_bus.identity.caller import Caller
 from emcp_bus.identity.dpop import read_proof
-from emcp_bus.identity.embedded import LIFETIME, EmbeddedIssuer
+from emcp_bus.identity.embedded import EmbeddedIssuer, default_lifetime
 from emcp_bus.identity.errors import InvalidProof
 from emcp_bus.identity.metadata import origin_of
 from emcp_bus.identity.signatures import ALGORITHMS
@@ -33,7 +34,10 @@ _NO_SIGN_IN = (
 
 
 def issuer_app(issuer: EmbeddedIssuer, public_url: str) -> Starlette:
-    """Serves `PATHS`, at the origin of `public_url`."""
+    """Serves `PATHS`, at the origin of `public_url`.
+
+    The `state` of a request's scope holds `profile_of`, which gives a caller's profile now.
+    """
     origin = origin_of(public_url)
     server = _Server(issuer, origin + TOKEN_PATH)
 
@@ -43,7 +47,7 @@ def issuer_app(issuer: EmbeddedIssuer, public_url: str) -> Starlette:
             if len(body := body + chunk) > _MAX_FORM:
                 return JSONResponse({"error": "invalid_request"}, 413)
         form = dict(parse_qsl(body.decode(errors="replace")))
-        response: Response = server.create_token_response(_TokenRequest(request.headers, form))
+        response: Response = server.create_token_response(_TokenRequest(request, form))
         return response
 
     routes = [
@@ -70,9 +74,10 @@ def _metadata(origin: str) -> dict[str, Any]:
 
 
 class _TokenRequest(rfc6749.OAuth2Request):
-    def __init__(self, headers: Any, form: dict[str, str]) -> None:
+    def __init__(self, request: Request, form: dict[str, str]) -> None:
         # Authlib wants HTTPS in the URI, which it does not use; this issuer is never in production.
-        super().__init__("POST", f"https://localhost{TOKEN_PATH}", headers=headers)
+        super().__init__("POST", f"https://localhost{TOKEN_PATH}", headers=request.headers)
+        self.profile_of = request.state.profile_of
         self.payload = BasicOAuth2Payload(form)
 
     @property
@@ -127,10 +132,12 @@ class _Server(rfc6749.AuthorizationServer):
 
     def _token(self, client: _Client, request: Any = None, **_: Any) -> dict[str, Any]:
         binding = self._binding(request.headers.get("DPoP"))
+        caller = Caller(self._issuer.settings.name, client.client_id, client.client_id)
+        lifetime = int(default_lifetime(request.profile_of(caller)))
         return {
-            "access_token": self._issuer.mint(client.client_id, claims=binding),
+            "access_token": self._issuer.mint(client.client_id, lifetime=lifetime, claims=binding),
             "token_type": "DPoP" if binding else "Bearer",
-            "expires_in": LIFETIME,
+            "expires_in": lifetime,
         }
 
     def _binding(self, proof: str | None) -> Mapping[str, Any]:
