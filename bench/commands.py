@@ -2,7 +2,7 @@
 
 import json
 import re
-from functools import partial
+from typing import NamedTuple
 
 from bench import history, machine, tools
 from bench.findings import Finding
@@ -12,11 +12,11 @@ from emcp_bus.errors import BusError
 from tests.support import RunningBus, write_files
 from tests.support.folders import replace_in
 
-LEAST, SMALL, LARGE = 10, 400, 4000
+SIZES = 10, 1000, 10_000
 """Capabilities. The least input shows what a command takes to start."""
 EVENTS_A_CAPABILITY = 30
-REPEATS = {LEAST: 3, SMALL: 2, LARGE: 2}
-"""Of which the quickest counts: the shorter a run, the more noise moves the ratio."""
+ROUNDS = 3
+"""In each, the sizes take turns, so that a slow spell of the machine meets them all."""
 ARGUMENTS = json.dumps(tools.ARGUMENTS)
 WITHOUT_INPUT = {
     "--help": "Commands",
@@ -28,44 +28,62 @@ WITHOUT_INPUT = {
 """Each with a pattern that a right answer holds."""
 
 
+class Run(NamedTuple):
+    bus: RunningBus
+    command: list
+    expected: str
+
+    def cpu(self):
+        done, cpu = machine.with_cpu_of_children(self.bus.emcp, *self.command)
+        if not re.search(self.expected, done.stdout):
+            wanted = f"`emcp {self.command[0]}` printed no {self.expected!r}"
+            raise BusError(f"{wanted}:\n{done.stdout[:2000]}")
+        return cpu
+
+
 def commands(rig):
     bus = rig.running(rig.bus())
     models = history.record_models(bus, rig.issuer.token())
     bus.process.stop()
     for command, expected in WITHOUT_INPUT.items():
-        took = _cpu(bus, command.split(), expected, REPEATS[LEAST])
+        (took,) = _quickest([Run(bus, command.split(), expected)])
         yield Finding(f"emcp {command}: CPU to start", took, " s")
-    least, small, large = (dict(_timings(rig, models, size)) for size in REPEATS)
-    for name, start_up in least.items():
-        growth = (large[name] - start_up) / max(small[name] - start_up, 0.01)
+    for steps in zip(*(_steps(rig, models, size) for size in SIZES), strict=True):
+        (name, *_), runs = zip(*steps, strict=True)
+        start_up, small, large = _quickest(runs)
+        growth = (large - start_up) / max(small - start_up, 0.01)
         yield Finding(f"emcp {name}: CPU to start", start_up, " s")
-        yield Finding(f"emcp {name}: CPU on the large input", large[name], " s")
+        yield Finding(f"emcp {name}: CPU on the large input", large, " s")
         yield Finding(f"emcp {name}: large over small, less start-up", growth, "x", at_most=15)
 
 
-def _timings(rig, models, size):
+def _quickest(runs):
+    rounds = [[run.cpu() for run in runs] for _ in range(ROUNDS)]
+    return map(min, zip(*rounds, strict=True))
+
+
+def _steps(rig, models, size):
     backend, clients = rig.backend(size), size // 5
     sizes = {"tool_count": size, "client_count": clients}
     bus = RunningBus(write_config(rig.new_folder(), rig.issuer, {"url": backend.url}, **sizes))
     bus.emcp("apply")
     with store_of(bus.folder) as store:
         history.fill(store, models, size * EVENTS_A_CAPABILITY, **sizes)
-    cpu = partial(_cpu, bus, repeats=REPEATS[size])
-    yield "check", cpu(["check"], f"OK: 1 backend, {size:,} capabilities")
-    yield "registry list", cpu(["registry", "list"], f"bench.other{size - 6} ")
+    yield "check", Run(bus, ["check"], f"OK: 1 backend, {size:,} capabilities")
+    yield "registry list", Run(bus, ["registry", "list"], f"bench.other{size - 6} ")
     call = ["--client", "client1", "--tool", "bench.write", "--args", ARGUMENTS]
-    yield "explain", cpu(["explain", *call], "ALLOW")
-    yield "audit export", cpu(["audit", "export"], "tool_call_completed")
-    yield "audit verify", cpu(["audit", "verify"], "Intact")
+    yield "explain", Run(bus, ["explain", *call], "ALLOW")
+    yield "audit export", Run(bus, ["audit", "export"], "tool_call_completed")
+    yield "audit verify", Run(bus, ["audit", "verify"], "Intact")
     replace_in(bus.folder / "profiles/all.yaml", "100000,", "10,")
-    yield "plan", cpu(["plan"], "TRANSACTION_POLICY_DENIED")
+    yield "plan", Run(bus, ["plan"], "TRANSACTION_POLICY_DENIED")
 
     empty = RunningBus(rig.new_folder())
     empty.emcp("init")
     api = write_files(rig.new_folder(), {"api.json": _description(size)}) / "api.json"
     for kind, source in (("mcp", backend.url), ("openapi", api)):
         command = ["import", kind, source, "--name", "new", "--owner", "bench", "--dry-run"]
-        yield f"import {kind}", _cpu(empty, command, rf"other{size - 6}\b", REPEATS[size])
+        yield f"import {kind}", Run(empty, command, rf"other{size - 6}\b")
 
 
 def _description(size):
@@ -81,14 +99,6 @@ def _description(size):
             for name in tools.tool_names(size)
         },
     }
-
-
-def _cpu(bus, command, expected, repeats):
-    runs = [machine.with_cpu_of_children(bus.emcp, *command) for _ in range(repeats)]
-    for done, _ in runs:
-        if not re.search(expected, done.stdout):
-            raise BusError(f"`emcp {command[0]}` printed no {expected!r}:\n{done.stdout[:2000]}")
-    return min(cpu for _, cpu in runs)
 
 
 SCENARIOS = (commands,)
