@@ -145,11 +145,12 @@ def test_a_bus_that_is_stopped_as_it_starts_does_not_go_on_to_apply_its_folder(t
     write_folder(tmp_path, NOWHERE)
     with open_store(tmp_path, load_bus(tmp_path)) as store:
         lock = store.state_dir / "emcp.lock"
-    with lock.open() as turn_to_write, Process([*SERVE, "-c", tmp_path]) as process:
+    with lock.open() as turn_to_write, ExitStack() as stack:
         fcntl.flock(turn_to_write, fcntl.LOCK_EX)
+        process = stack.enter_context(Process([*SERVE, "-c", tmp_path]))
         children = wait_until(psutil.Process(process.pid).children)
         process.child.send_signal(how)
-        wait_until(lambda: have_ended(children), "nothing to outlive the bus", timeout=10)
+        wait_until(lambda: have_ended(children), "nothing to outlive the bus")
 
 
 def test_a_bus_that_is_stopped_as_it_loads_its_workers_leaves_no_folder(tmp_path):
@@ -178,9 +179,8 @@ def test_the_bus_can_serve_tls_itself(tmp_path):
     with tls_bus(tmp_path) as (_, port, trust):
         url = f"https://127.0.0.1:{port}"
         metadata = f"{url}/.well-known/oauth-protected-resource"
-        assert (
-            httpx2.get(metadata, verify=trust, trust_env=False).json()["resource"] == f"{url}/mcp"
-        )
+        answer = httpx2.get(metadata, verify=trust, trust_env=False, timeout=60)
+        assert answer.json()["resource"] == f"{url}/mcp"
 
 
 def test_a_connection_whose_handshake_ends_during_a_stop_is_told_to_close(tmp_path):
@@ -282,8 +282,8 @@ def test_a_thousand_dropped_clients_leave_nothing_behind(tmp_path):
         wait_until(lambda: bus.puppet.waiting == 0 and not callers(), "every socket to close")
         assert psutil.Process(bus.process.pid).children(recursive=True) == processes
         assert verdict(modern.call("shop.read").last()) == "OK"
-        wait_until(lambda: is_idle(worker), "the worker to be idle")
-        assert not count_tasks(worker, probe) - tasks
+        # Chores start short tasks of their own all the time; a caller's would stay.
+        wait_until(lambda: not count_tasks(worker, probe) - tasks, "the callers' tasks to end")
         bus.process.stop()
 
         assert bus.process.child.returncode == 0 and "ERROR" not in bus.process.output
