@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import update
 
 from emcp_bus.admin import plane as plane_module
-from emcp_bus.admin.app import build_app
+from emcp_bus.admin.front import build_front
 from emcp_bus.admin.plane import Plane
 from emcp_bus.audit.browse import browse
 from emcp_bus.audit.events import event
@@ -54,7 +54,7 @@ async def test_metrics_answer_while_every_page_waits_for_the_store(site):
     snapshot, thawed, stuck = site.snapshot(), threading.Event(), []
     plane = Plane(site.store, snapshot.configuration.bus, on_loopback=True)
     plane.snapshot = lambda: (stuck.append(1), thawed.wait(30), snapshot)[-1]
-    transport = httpx2.ASGITransport(build_app(plane))
+    transport = httpx2.ASGITransport(build_front(plane))
     async with httpx2.AsyncClient(transport=transport, base_url="http://localhost") as client:
         pages = asyncio.gather(*(client.get("/api/me") for _ in range(50)))
         try:
@@ -102,7 +102,7 @@ async def test_requests_are_refused_while_the_store_hangs(site, monkeypatch):
     snapshot, thawed = site.snapshot(), threading.Event()
     monkeypatch.setattr(SnapshotReader, "read", lambda _: thawed.wait(30) and snapshot)
     plane = Plane(site.store, snapshot.configuration.bus, on_loopback=True)
-    transport = httpx2.ASGITransport(build_app(plane))
+    transport = httpx2.ASGITransport(build_front(plane))
     async with httpx2.AsyncClient(transport=transport, base_url="http://localhost") as client:
         with monkeypatch.context() as hurried:
             hurried.setattr(plane_module, "PATIENCE", 0.1)
@@ -130,3 +130,19 @@ def test_a_row_that_is_no_event_is_shown_as_such_among_the_others(site, text):
     assert timeline(site.store, "b", 60).events == [edited]
     table = "".join(export(site.store, Filter(), "csv", os_user()))
     assert (table.count("tool_call_denied"), table.count("unreadable_event")) == (2, 1)
+
+
+@on_sqlite
+async def test_metrics_follow_the_admin_url_without_a_snapshot(site, monkeypatch):
+    await asyncio.to_thread(site.apply, [capability()])
+    plane = Plane(site.store, site.snapshot().configuration.bus, on_loopback=True)
+    await asyncio.to_thread(site.apply, [capability()], bus={"admin_url": "https://ops.example"})
+    monkeypatch.delattr(SnapshotReader, "read")
+    transport = httpx2.ASGITransport(build_front(plane))
+    async with httpx2.AsyncClient(transport=transport, base_url="http://ops.example") as client:
+        assert (await client.get("/metrics")).status_code == 403
+        plane.follow()
+        assert (await client.get("/metrics")).headers["cache-control"] == "no-store"
+        assert (await client.get("/metrics")).status_code == 200
+        assert (await client.get("/metrics", headers={"Origin": "null"})).status_code == 403
+        assert (await client.post("/metrics")).status_code == 405

@@ -9,8 +9,8 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from emcp_bus.admin.dependencies import InForce, TheStore, plane_of
 from emcp_bus.admin.exact import Json, body_of, described
-from emcp_bus.admin.plane import InForce, TheStore, plane_of
 from emcp_bus.audit.browse import browse
 from emcp_bus.config.base import Model
 from emcp_bus.control import revoke as revoking

@@ -1,13 +1,12 @@
-"""All that the admin port serves: the API, the console and the metrics."""
+"""The API and the console, which `front` guards and loads."""
 
-import asyncio
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
 
 from emcp_bus.admin import api, exact
 from emcp_bus.admin.failures import FORESEEN, failure_of
-from emcp_bus.admin.guard import Guard
+from emcp_bus.admin.front import metrics
 from emcp_bus.admin.plane import Plane
 from emcp_bus.console import site
 
@@ -25,21 +24,14 @@ def build_app(plane: Plane) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.plane = plane
-    app.add_middleware(Guard, plane=plane)
     for kind in FORESEEN:
         app.add_exception_handler(kind, _answer_failure)
     app.include_router(api.router)
     app.include_router(site.router, include_in_schema=False)
-    app.add_api_route("/metrics", _metrics, include_in_schema=False)
+    # The front answers it. Here it gives other methods their 405, and /metrics/ its redirect.
+    app.add_api_route("/metrics", metrics, include_in_schema=False)
     exact.describe_replies(app)
     return app
-
-
-async def _metrics() -> Response:
-    """Not on the pages' threads, all of which may be waiting for a store that hangs."""
-    from emcp_bus.telemetry import exposition  # The first page need not wait for it to load.
-
-    return Response(await asyncio.to_thread(exposition.render), media_type=exposition.CONTENT_TYPE)
 
 
 async def _answer_failure(request: Request, error: Exception) -> Response:

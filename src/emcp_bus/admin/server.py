@@ -32,18 +32,18 @@ class AdminPort:
         ready()  # The port is open already, and agents need nothing of it.
         with open_store(self.folder, self.bus) as store:
             _repeat("Summarising the audit log", Summariser(store).step)
-            # A replica that nobody visits spends neither time nor memory on a web framework.
+            # A replica that nobody connects to needs no web server.
             select.select([self.port.socket], [], [])
-            from emcp_bus.admin.app import build_app
+            from emcp_bus.admin.front import build_front
             from emcp_bus.admin.listener import listen
             from emcp_bus.admin.plane import Plane
 
             plane = Plane(store, self.bus, on_loopback=is_loopback(self.port.address.host))
-            _repeat("Following the configuration", lambda: not plane.snapshot())
-            listen(build_app(plane), self.port, self.bus)
+            _repeat("Following the configuration", plane.follow)
+            listen(build_front(plane), self.port, self.bus)
 
 
-def _repeat(name: str, chore: Callable[[], bool]) -> None:
+def _repeat(name: str, chore: Callable[[], bool | None]) -> None:
     """In a thread, each second; or at once, while the chore says that there is more to do."""
 
     def for_ever() -> None:

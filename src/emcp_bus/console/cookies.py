@@ -2,7 +2,7 @@
 
 from fastapi import Request, Response
 
-from emcp_bus.admin.plane import plane_of
+from emcp_bus.admin.dependencies import plane_of
 
 
 def base_url(request: Request) -> str:

@@ -6,9 +6,9 @@ from fastapi import APIRouter, Form, Query, Request, Response
 from pydantic import ValidationError
 
 from emcp_bus.admin.api import Offset, download
+from emcp_bus.admin.dependencies import InForce, TheStore
 from emcp_bus.admin.exact import read_object
 from emcp_bus.admin.failures import failure_of
-from emcp_bus.admin.plane import InForce, TheStore
 from emcp_bus.audit.browse import Page, browse
 from emcp_bus.audit.search import Filter
 from emcp_bus.console import charts

@@ -11,7 +11,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from emcp_bus.admin.plane import plane_of
+from emcp_bus.admin.dependencies import plane_of
 from emcp_bus.console import formats, words
 from emcp_bus.console.cookies import form_token
 from emcp_bus.control.insight.inbox import count_pending

@@ -13,7 +13,7 @@ from fastapi.responses import RedirectResponse
 from starlette.concurrency import run_in_threadpool
 from yarl import URL
 
-from emcp_bus.admin.plane import InForce, TheStore, plane_of
+from emcp_bus.admin.dependencies import InForce, TheStore, plane_of
 from emcp_bus.config.bus import Bus
 from emcp_bus.console.cookies import ATTEMPT, SESSION, base_url, form_token
 from emcp_bus.console.rendering import render
