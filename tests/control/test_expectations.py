@@ -76,3 +76,16 @@ def test_no_tests_is_no_success(run):
 
 def test_the_example_companys_table_passes():
     assert " passed, 0 failed" in emcp("test", folder=files("emcp_bus.demo") / "config")
+
+
+def test_a_call_that_labels_and_the_threshold_both_hold_is_decided_by_the_labels(tmp_path):
+    tools = [
+        capability(facts={"amount": "n"}, egress=True),
+        capability("shop.mail", "R1", untrusted_output=True, data_classification=["restricted"]),
+    ]
+    case = (
+        "- {client: agent, tool: shop.act, args: {n: 11}, after: [{tool: shop.mail}],"
+        " expect: EGRESS_AFTER_UNTRUSTED_READ, by: flow}"
+    )
+    write_files(tmp_path, files_of(tools, [PROFILE]) | {"tests/a.yaml": case})
+    assert emcp("test", folder=tmp_path).splitlines()[-1] == "1 passed, 0 failed"

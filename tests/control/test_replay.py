@@ -180,3 +180,27 @@ def test_a_row_that_has_lost_a_member_is_reported_as_edited(store):
     write(store, called() | {"payload": {"facts": {}}})
     with pytest.raises(BusError, match="was edited"):
         list(recorded_calls(store, 0))
+
+
+def summed(most, per):
+    return {"sum": "amount", "max": most, "per": per}
+
+
+@pytest.mark.parametrize(
+    ("limits", "reason", "position"),
+    [
+        ([summed(5, "1h"), summed(6, "24h")], "BUDGET_EXCEEDED", 0),
+        ([summed(5, "1h"), {"calls": 1, "per": "1h"}], "RATE_LIMITED", 1),
+        ([{"calls": 2, "per": "1h"}, summed(5, "1h")], "BUDGET_EXCEEDED", 1),
+    ],
+)
+async def test_of_several_limits_the_one_that_gave_the_reason_is_named(limits, reason, position):
+    tools = [capability(facts={"amount": "n"})]
+    lines = "".join(f"  - {json.dumps(limit)}\n" for limit in limits)
+    edited = f"limits:\n{lines}" + "".join(f"{k}: {json.dumps(v)}\n" for k, v in profile().items())
+    after = draft_snapshot(load_files(files_of(tools) | {"profiles/all.yaml": edited}))
+    events = [called(arguments={"n": 4}, second=second) for second in (0, 1)]
+
+    (difference,) = (await replay(snapshot(tools), after, events)).differences
+
+    assert (difference.after, difference.source) == (reason, f"profiles/all.yaml:{2 + position}")

@@ -120,10 +120,14 @@ class Account:
 
     def count_call(self, standing: Standing, decision: Decision) -> Decision | None:
         """Charges the rate, whatever becomes of the call; or gives the refusal."""
+        if (refusal := self.judge_rate(standing, decision)) is None:
+            self.charge_rate(standing)
+        return refusal
+
+    def judge_rate(self, standing: Standing, decision: Decision) -> Decision | None:
         for line in self.rates:
             if refusal := self._refusal(line, standing, decision):
                 return refusal
-        self.charge_rate(standing)
         return None
 
     @property
@@ -226,18 +230,21 @@ class Account:
         )
 
     def steps(self, standing: Standing, configuration: Configuration | None) -> list[Step]:
-        """What each limit and the labels say of the call, before it is charged."""
-        going_on = self.evaluation.decision.outcome is not DENY
-        lines = (*self.rates, *self.budgets) if going_on else self.rates
-        steps = [self._step(line, standing, configuration) for line in lines]
-        if going_on and self.is_egress:
-            causes = standing.exposure(self._flow_key).causes(standing.now, self._flow_window)
-            reads = ", ".join(f"{read.tool} ({read.label})" for read in causes)
-            detail = (
-                f"egress after {reads}" if causes else "no mix of sensitive and untrusted reads"
-            )
-            steps.append(Step("flow", "hold" if causes else "pass", detail))
-        return steps
+        """What the limits and labels say of the call before it is charged, up to a refusal."""
+        steps = [self._step(line, standing, configuration) for line in self.rates]
+        if self.evaluation.decision.outcome is not DENY:
+            if self.is_egress:  # Its hold outranks the threshold's.
+                steps.append(self._flow_step(standing))
+            steps += [self._step(line, standing, configuration) for line in self.budgets]
+        results = [step.result for step in steps]
+        return steps[: results.index("deny") + 1] if "deny" in results else steps
+
+    def _flow_step(self, standing: Standing) -> Step:
+        causes = standing.exposure(self._flow_key).causes(standing.now, self._flow_window)
+        if not causes:
+            return Step("flow", "pass", "no mix of sensitive and untrusted reads")
+        reads = ", ".join(f"{read.tool} ({read.label})" for read in causes)
+        return Step("flow", "hold", f"egress after {reads}")
 
     def _step(self, line: Line, standing: Standing, configuration: Configuration | None) -> Step:
         meter, key, amount, ceiling = astuple(line)
@@ -271,13 +278,19 @@ def settle(
     configuration: Configuration | None = None,
     *,
     approved: bool = False,
+    terse: bool = False,
 ) -> Decision:
-    """Decide and charge a call as its commit would. `approved` releases it if it is held."""
-    account = Account(evaluation, caller)
-    if steps is not None:
+    """Decide and charge a call as its commit would. `approved` releases it if it is held.
+
+    Wording the limits costs more than counting them, so `terse` adds no steps unless one decides.
+    """
+    account, proposed = Account(evaluation, caller), evaluation.decision
+    over_rate = account.judge_rate(standing, proposed)
+    decision = over_rate or account.judge(standing, proposed)
+    if steps is not None and not (terse and decision is proposed):
         steps += account.steps(standing, configuration)
-    decision = evaluation.decision
-    decision = account.count_call(standing, decision) or account.judge(standing, decision)
+    if over_rate is None:
+        account.charge_rate(standing)
     approved = approved and decision.outcome is REQUIRE_APPROVAL
     if decision.outcome is ALLOW or approved:
         account.charge(standing, approved=approved)

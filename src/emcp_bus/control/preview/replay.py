@@ -17,7 +17,7 @@ from emcp_bus.control.preview.rehearsal import NoLookups, deciding_step
 from emcp_bus.control.preview.touched import Touched
 from emcp_bus.enforcement.call import Evaluation, Step
 from emcp_bus.enforcement.evaluate import Supposed, evaluate
-from emcp_bus.enforcement.settle import Account, amend, settle
+from emcp_bus.enforcement.settle import amend, settle
 from emcp_bus.enforcement.snapshot import Snapshot
 from emcp_bus.limits.standing import Standing
 from emcp_bus.pdp.decision import Decision, Outcome, Reason
@@ -69,11 +69,10 @@ class _World:
         if approval not in self._ran_unasked:
             standing.now = max(standing.now, record.at)
             approved = record.event["reason_code"] == Reason.APPROVED
-            decision = settle(evaluation, record.caller, standing, approved=approved)
-            # Wording the limits costs more than counting them, so it waits until one decides.
-            if decision != evaluation.decision:
-                account = Account(evaluation, record.caller)
-                steps += account.steps(standing, self.snapshot.configuration)
+            files = self.snapshot.configuration
+            decision = settle(
+                evaluation, record.caller, standing, steps, files, approved=approved, terse=True
+            )
         if approval is not None and decision.outcome is Outcome.ALLOW:
             self._ran_unasked.add(approval)
         return decision
