@@ -15,6 +15,7 @@ from starlette.responses import JSONResponse
 from yarl import URL
 
 from tests.support import RunningBus, wait_until, write_files
+from tests.support.clocks import WallClock
 from tests.support.idp import running_idp
 from tests.support.operators import OPERATORS, change_bus, form_token, visitor
 from tests.support.policies import capability, files_of
@@ -46,9 +47,10 @@ def site(postgres, tmp_path_factory):
         backend = f"http://127.0.0.1:{silent.getsockname()[1]}/mcp"
         write_files(folder, files_of([capability()], bus=bus, url=backend))
         env = {"EMCP_SECRET_KEY": secrets.token_urlsafe(32), "SECRET": "s:cret"}
-        replicas = [stack.enter_context(TlsBus(folder, env)) for _ in range(2)]
+        clock = WallClock(tmp_path_factory.mktemp("clock"))
+        replicas = [stack.enter_context(TlsBus(folder, env | clock.env)) for _ in range(2)]
         one, two = (f"https://127.0.0.1:{each.admin_port}" for each in replicas)
-        yield SimpleNamespace(idp=idp, bus=replicas[0], one=one, two=two, trust=trust)
+        yield SimpleNamespace(idp=idp, bus=replicas[0], one=one, two=two, trust=trust, clock=clock)
 
 
 @pytest.fixture
@@ -136,10 +138,10 @@ def test_a_name_pasted_with_a_space_does_not_pass_for_a_revocation(site, browser
 
 
 def test_a_session_ends_with_its_token(site, browser):
-    ends = int(time.time()) + 4
-    sign_in(site, browser, exp=ends)
-    token = form_token(browser.get("/explain"))
-    wait_until(lambda: time.time() > ends)
+    with site.clock.stopped() as short_lived:
+        sign_in(site, browser, **short_lived)
+        token = form_token(browser.get("/explain"))
+    wait_until(lambda: time.time() > short_lived["exp"])
     assert browser.get("/explain").headers["location"].startswith("/sign-in/start")
     assert (
         browser.post("/access/revocations", data=REVOKE | {"form_token": token}).status_code == 401

@@ -185,17 +185,21 @@ async def test_a_connection_that_the_backend_closed_while_idle_is_not_used(
         await eventually(lambda: not server.runner.server.connections)
 
 
-async def test_each_call_has_its_own_deadline(through, scripted):
-    first_has_failed = asyncio.Event()
+async def test_each_call_has_its_own_deadline(through, scripted, monkeypatch):
+    arrived, first_has_failed, now = asyncio.Event(), asyncio.Event(), 0
+    monkeypatch.setattr("emcp_bus.fabric.deadlines.monotonic", lambda: now)
 
     async def answer(request, message):
+        nonlocal now
+        now += 1  # So the second call starts halfway through the first, and arrives at its end.
+        arrived.set()
         await first_has_failed.wait()
         return await fine(request, message)
 
     backend = through(url=(await scripted(answer)).url, timeout="2s", protocol="modern")
     first = asyncio.create_task(failure(backend.call("t")))
     first.add_done_callback(lambda _: first_has_failed.set())
-    await asyncio.wait([first], timeout=1)
+    await arrived.wait()
     assert await backend.text("t") == "fine"
     assert ((await first).may_have_run, first.cancelling()) == (True, 0)
 

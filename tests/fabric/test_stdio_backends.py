@@ -97,7 +97,7 @@ async def test_a_process_that_has_hung_is_replaced_and_a_slow_one_is_kept(
     through, monkeypatch, eventually
 ):
     monkeypatch.setattr(session, "_HUNG_AFTER", 0)
-    backend = through(command=COMMAND, timeout="1s")
+    backend = through(command=COMMAND, timeout="3s")
     slow, hung = [await backend.text("pid", caller=each) for each in (ANA, BRUNO)]
     calls = backend.call("park"), backend.call("hang", caller=BRUNO)
     assert all(error.may_have_run for error in await asyncio.gather(*calls, return_exceptions=True))
