@@ -16,11 +16,11 @@ def listen(caller, **wanted):
 
 
 def streams_of(bus, client, **token):
-    """One of each kind: modern, legacy, and that of a call."""
+    """One of each kind: modern, legacy, and that of a call. Each worker has one or more."""
     modern, legacy = Modern(bus, client, **token), Legacy(bus, client, **token)
-    call = legacy.call("shop.read", CHATTY, _meta={"progressToken": 1})
+    call = legacy.call("shop.read", CHATTY, worker=0, _meta={"progressToken": 1})
     call.next()
-    return listen(modern, toolsListChanged=True)[0], legacy.listen(), call
+    return listen(modern, toolsListChanged=True)[0], legacy.listen(worker=1), call
 
 
 def assert_all_end(bus, streams, reason):
