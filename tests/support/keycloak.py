@@ -132,5 +132,5 @@ def running_keycloak():
         "KC_BOOTSTRAP_ADMIN_CLIENT_SECRET": keycloak.admin_secret,
     }
     with keycloak.http, Process(command, admin | JAVA) as process:
-        keycloak.process = process.wait_until(keycloak.is_ready, timeout=240)
+        keycloak.process = process.wait_until(keycloak.is_ready, timeout=600)
         yield keycloak
