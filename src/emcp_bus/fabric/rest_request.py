@@ -4,6 +4,7 @@ import re
 import secrets
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from functools import lru_cache
 from itertools import chain, filterfalse
 from typing import Any
 from urllib.parse import quote, unquote
@@ -25,6 +26,7 @@ MAX_ITEMS = MAX_QUERY // 2
 _DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _SEPARATOR = re.compile(r"[/\\]")
+_DOT_SEGMENT = re.compile(r"(?:^|/)\.\.?(?:[/;]|\Z)")
 _PATH_SAFE = "/%:@!$&'()*+,;="
 
 
@@ -98,7 +100,7 @@ class Operation:
                 raise Unsendable(f"{name} is part of the path, so it cannot be empty")
             pieces[position] = filled[name]
         path = "".join(pieces)
-        if any(segment.partition(";")[0] in (".", "..") for segment in path.split("/")):
+        if _DOT_SEGMENT.search(path):
             raise Unsendable("a part of the path cannot be . or ..")
         if self._rivals.take(path):
             raise Unsendable("these arguments would make the path of another operation")
@@ -184,7 +186,12 @@ def _text(name: str, value: Any) -> str:
 
 
 def _escaped(name: str, value: Any) -> str:
-    return quote(_text(name, value), safe="")
+    return _quoted(_text(name, value))
+
+
+def _quoted(text: str) -> str:
+    # Most values need no escapes, and `quote` is slow to find that out.
+    return text if text.isascii() and text.isalnum() else quote(text, safe="")
 
 
 def _flat(value: Any) -> list[Any]:
@@ -210,7 +217,7 @@ def _path_value(parameter: Parameter, value: Any) -> str:
             raise Unsendable(f"{name} is part of the path: it cannot be .. or hold a control code")
     if parameter.style == "matrix":
         return "".join(f";{pair}".removesuffix("=") for pair in _pairs(parameter, value))
-    items = _items(parameter, value, [quote(text, safe="") for text in texts])
+    items = _items(parameter, value, [*map(_quoted, texts)])
     if parameter.style == "label":
         return "." + ("." if parameter.explode else ",").join(items)
     return ",".join(items)
@@ -229,7 +236,7 @@ def _header_value(parameter: Parameter, value: Any) -> str:
 def _pairs(parameter: Parameter, value: Any) -> Iterable[str]:
     """As "name=value", escaped."""
     name = parameter.name
-    key = quote(name, safe="$")
+    key = _key(name)
     if parameter.style == "deepObject":
         return _deep_pairs(name, (key,), value)
     texts = [_escaped(name, part) for part in _flat(value)]
@@ -241,6 +248,11 @@ def _pairs(parameter: Parameter, value: Any) -> Iterable[str]:
     if any(delimiter in text for text in texts):
         raise Unsendable(f"an item of {name} holds the character that separates its items")
     return [f"{key}={delimiter.join(texts)}"] if texts else []
+
+
+@lru_cache(maxsize=4096)
+def _key(name: str) -> str:
+    return quote(name, safe="$")
 
 
 def _deep_pairs(name: str, key: tuple[str, ...], value: Any) -> Iterator[str]:

@@ -91,8 +91,8 @@ class Sockets:
         self._timeout = aiohttp.ClientTimeout(connect=min(_CONNECT_TIMEOUT, backend.timeout * 0.8))
         self._connector = aiohttp.TCPConnector(limit=0)
         if backend.type == "rest":
-            loop = asyncio.get_running_loop()
-            self._connector._factory = partial[ResponseHandler](_StrictHandler, loop)
+            handler: type[ResponseHandler] = _StrictHandler
+            self._connector._factory = partial(handler, asyncio.get_running_loop())
         self._origin = aiohttp.ClientRequest("GET", url)
         # Reading pauses at twice this size, and uvloop's TLS loses what it holds if the peer closes
         # during a pause. So over TLS there is none before a reply is too large anyway.
