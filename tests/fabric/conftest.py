@@ -1,8 +1,10 @@
 import asyncio
+import socket
 from contextlib import AsyncExitStack
 
 import pytest
 
+from tests.fabric.raw_backend import Wire
 from tests.support.fabrics import Scripted, Through
 
 
@@ -61,3 +63,13 @@ def eventually():
                 await asyncio.sleep(0.01)
 
     return wait
+
+
+@pytest.fixture
+async def wire(request):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        wire = Wire(listener, getattr(request, "param", "rest"))
+        yield wire
+        await wire.client.close()
+        for peer in wire.peers:
+            peer.close()

@@ -1,6 +1,5 @@
 """What a backend sends unasked must not pass for the reply to the next call on that connection."""
 
-import asyncio
 import gzip
 import select
 import socket
@@ -9,17 +8,10 @@ from contextlib import nullcontext
 
 import pytest
 
-from emcp_bus.config.backends import Backend
-from emcp_bus.config.bus import RequestLimits
 from emcp_bus.fabric.backend import BackendError
-from emcp_bus.fabric.http import HttpClient
+from tests.fabric.raw_backend import OK, sized
 
-OK = b"HTTP/1.1 200 OK\r\n"
 LARGE = b"x" * 3_000_000
-
-
-def sized(body, head=OK):
-    return b"%bContent-Length: %d\r\n\r\n%b" % (head, len(body), body)
 
 
 REPLIES = {
@@ -35,66 +27,6 @@ LARGE_REPLIES = {
 }
 STRAY = sized(b"another client's data")
 STRAYS = {"a reply": STRAY, "half a head": STRAY[:25], "a letter": b"H", "a line break": b"\r\n"}
-
-
-class Wire:
-    """A backend whose every byte the test writes."""
-
-    def __init__(self, listener, kind):
-        self.listener, self.peers = listener, []
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        self.client = HttpClient(Backend(name="it", type=kind, url=url), RequestLimits())
-
-    async def ask(self, reply):
-        async def answer():
-            peer = await asyncio.to_thread(self._asker)
-            await asyncio.get_running_loop().sock_sendall(peer, reply)
-
-        self.answering = asyncio.create_task(answer())
-        return await self.client.send("GET", "/", {})
-
-    async def call(self, reply):
-        body = await (await self.ask(reply)).read()
-        await self.answering
-        return body
-
-    def send_unasked(self, data):
-        """It has arrived when this returns, but the event loop has yet to see it."""
-        (idle,) = self.client.sockets._idle
-        self.peers[-1].sendall(data)
-        assert select.select([idle.transport.get_extra_info("socket")], [], [], 20)[0]
-
-    def _asker(self):
-        while True:
-            ready, *_ = select.select([*filter(_is_open, self.peers), self.listener], [], [], 20)[0]
-            if ready is self.listener:
-                self.peers.append(ready.accept()[0])
-                self.peers[-1].setblocking(False)
-            elif _request_on(ready):
-                return ready
-            else:
-                ready.close()
-
-
-def _is_open(peer):
-    return peer.fileno() >= 0
-
-
-def _request_on(peer):
-    try:
-        return peer.recv(4096)
-    except ConnectionResetError:
-        return b""
-
-
-@pytest.fixture
-async def wire(request):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        wire = Wire(listener, getattr(request, "param", "rest"))
-        yield wire
-        await wire.client.close()
-        for peer in wire.peers:
-            peer.close()
 
 
 @pytest.mark.parametrize("kind", REPLIES)

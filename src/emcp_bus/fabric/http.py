@@ -17,6 +17,7 @@ from yarl import URL
 from emcp_bus.config.backends import Backend
 from emcp_bus.config.bus import RequestLimits
 from emcp_bus.fabric.backend import BackendError, CredentialRejected, too_large
+from emcp_bus.fabric.codings import decoded
 from emcp_bus.fabric.secrets import filled, secrets_for
 from emcp_bus.fabric.sockets import Socket, Sockets
 
@@ -63,6 +64,8 @@ class Response:
             self.abort()
             raise
         self._give_back()
+        if not self._client.sockets.inflates and data:
+            return decoded(data, self.headers.get("Content-Encoding", "").lower(), limit)
         return data
 
     def release(self) -> None:

@@ -16,6 +16,7 @@ MAX_ERROR_TEXT = 16_384
 
 _CHARSET = re.compile(r"charset=\"?([\w.:-]+)", re.IGNORECASE)
 _TEXT_SUFFIXES = ("xml", "yaml", "ndjson", "jsonl", "javascript")
+_ANY_BYTES = "application/octet-stream"
 _TRUE = Raw(b"true")
 _check_json = msgspec.json.Decoder(Raw).decode
 
@@ -28,7 +29,8 @@ def success(body: Body, content_type: str, capability: str) -> Result:
     media_type = essence(content_type)
     text = _as_text(body, content_type)
     if text is None:
-        return _result(_binary(body, media_type or "application/octet-stream", capability))
+        is_named = media_type and media_type.isascii()
+        return _result(_binary(body, media_type if is_named else _ANY_BYTES, capability))
     result = _result({"type": "text", "text": text})
     if is_json(media_type) and (structured := _as_json(text)) is not None:
         result["structuredContent"] = structured
@@ -63,9 +65,11 @@ def _as_text(body: Body, content_type: str) -> str | None:
     if (decoding := _decoding(content_type)) is None:
         return None
     try:
-        return body.decode(*decoding).removeprefix("\ufeff")
+        text = body.decode(*decoding).removeprefix("\ufeff")
     except (LookupError, ValueError):
         return None
+    # Some charsets can spell half a surrogate pair, which JSON in UTF-8 cannot.
+    return text if decoding[0] == "utf-8" else text.encode(errors="replace").decode()
 
 
 @lru_cache(maxsize=64)
@@ -77,7 +81,7 @@ def _decoding(content_type: str) -> tuple[str, str] | None:
         return None
     charset = _CHARSET.search(content_type)
     # Were a stray byte to make it binary, result filters could not read it.
-    return charset[1] if charset else "utf-8", "replace" if media_type else "strict"
+    return charset[1].lower() if charset else "utf-8", "replace" if media_type else "strict"
 
 
 def _as_json(text: str) -> Raw | None:

@@ -64,7 +64,7 @@ class _StrictHandler(ResponseHandler):
 class Socket:
     __slots__ = ("_connection", "idle_until", "parser", "protocol", "transport")
 
-    def __init__(self, connection: Connection, buffer_size: int) -> None:
+    def __init__(self, connection: Connection, buffer_size: int, *, inflates: bool) -> None:
         if connection.protocol is None or connection.transport is None or connection.closed:
             connection.close()
             raise ConnectionResetError("The connection was closed as soon as it was opened")
@@ -72,7 +72,9 @@ class Socket:
         self.protocol: ResponseHandler = connection.protocol
         self.transport: asyncio.Transport = connection.transport
         self.idle_until = 0.0
-        self.protocol.set_response_params(read_until_eof=True, read_bufsize=buffer_size)
+        self.protocol.set_response_params(
+            read_until_eof=True, read_bufsize=buffer_size, auto_decompress=inflates
+        )
         self.parser = self.protocol._parser
 
     def abort(self) -> None:
@@ -90,6 +92,8 @@ class Sockets:
         # Sooner than the call's own timeout, which could not tell that nothing was sent.
         self._timeout = aiohttp.ClientTimeout(connect=min(_CONNECT_TIMEOUT, backend.timeout * 0.8))
         self._connector = aiohttp.TCPConnector(limit=0)
+        self.inflates = backend.type != "rest"
+        """aiohttp takes half a gzip stream for all of it, which only MCP's JSON would show up."""
         if backend.type == "rest":
             handler: type[ResponseHandler] = _StrictHandler
             self._connector._factory = partial(handler, asyncio.get_running_loop())
@@ -121,7 +125,7 @@ class Sockets:
             self._tls_version = version
         try:
             connection = await self._connector.connect(self._origin, [], self._timeout)
-            return Socket(connection, self._buffer_size)
+            return Socket(connection, self._buffer_size, inflates=self.inflates)
         except (aiohttp.ClientError, OSError) as error:
             raise _unreachable(error) from error
 
