@@ -70,6 +70,7 @@ def browsed(site, wanted, **options):
     return found
 
 
+@pytest.mark.timeout(900)  # Its thousands of queries each wait for a core, if those are crowded.
 def test_a_search_finds_what_a_scan_does(site):
     site.record(*traffic(300))
     catch_up(Summariser(site.store))

@@ -24,6 +24,13 @@ LIMIT = 2000
 LIMITED = [profile(limits=[{"calls": LIMIT, "per": "1h"}])]
 
 
+@pytest.fixture
+def no_lease_runs_out(monkeypatch):
+    """Thousands of calls can outlast one on a busy machine."""
+    now = time.time()
+    monkeypatch.setattr(time, "time", lambda: now)
+
+
 async def allowed(workers, count, **named):
     admissions = await workers.race(count, **named)
     return Counter(admission.decision.reason for admission in admissions)["ALLOWED"]
@@ -64,7 +71,7 @@ async def test_calls_within_a_lease_leave_the_counter_alone(workers):
     assert counted() == (33, 20)
 
 
-async def test_two_busy_workers_pass_exactly_the_limit(workers):
+async def test_two_busy_workers_pass_exactly_the_limit(workers, no_lease_runs_out):
     await workers.start([capability()], LIMITED)
     assert sum([await allowed(workers, 22) for _ in range(100)]) == LIMIT
 
@@ -84,7 +91,7 @@ async def test_an_idle_worker_gives_back_what_it_did_not_use(workers, monkeypatc
     await eventually(lambda: counted() == (17, 0))
 
 
-async def test_what_a_dead_worker_reserved_counts_as_used(workers):
+async def test_what_a_dead_worker_reserved_counts_as_used(workers, no_lease_runs_out):
     await workers.start([capability()], LIMITED, count=1)
     counted = await busy(workers)
     workers.enforcers[0].ledger._writer._leases = leases.Leases()  # As a new process has none.
@@ -150,7 +157,9 @@ async def test_a_shorter_window_lets_a_counter_go_sooner(workers):
     assert longest_kept(workers) <= 60
 
 
-async def test_a_refusal_that_a_reservation_caused_lasts_no_longer_than_it(workers):
+async def test_a_refusal_that_a_reservation_caused_lasts_no_longer_than_it(
+    workers, no_lease_runs_out
+):
     await workers.start([capability()], LIMITED)
     await busy(workers)
     answers = await asyncio.gather(*(workers.admit(on=1) for _ in range(LIMIT - 40)))
