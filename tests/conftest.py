@@ -1,6 +1,7 @@
 """Fixtures for all tests, and the rule that nothing is skipped in CI."""
 
 import os
+import signal
 
 import pytest
 
@@ -11,6 +12,8 @@ IN_CI = os.environ.get("CI", "").lower() == "true"
 
 def pytest_configure():
     forget_other_buses()
+    # A script's background job ignores Ctrl+C, and so would the programs that tests stop with it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
