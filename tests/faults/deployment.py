@@ -5,15 +5,15 @@ import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from operator import ge
 
+from emcp_bus.demo.client import build_request
 from tests.faults import parts
 from tests.faults.backend import SCHEMA
-from tests.support import RunningBus, wait_until, write_files
+from tests.gateway.rig import Answer, Bus, verdict
+from tests.support import wait_until, write_files
 from tests.support.idp import AUDIENCE
 from tests.support.policies import capability, files_of, profile
 from tests.support.postgres import Postgres
-from tests.support.processes import workers_of
 from tests.support.scraping import Scrape
 
 BUDGET = 50
@@ -22,10 +22,6 @@ CALLS = 3
 """For each subject of the client `counted`."""
 MAX_REVOKED = 40
 SLOW_SECONDS = 6
-
-
-class Replica(RunningBus):
-    workers = workers_of
 
 
 class Deployment:
@@ -51,7 +47,7 @@ class Deployment:
             }
             if self.postgres:
                 env["DATABASE_URL"] = start(self.postgres).create_database()
-            self.replicas = [Replica(folder / "config", env, workers) for workers in (2, 1)]
+            self.replicas = [Bus(folder / "config", env, workers) for workers in (2, 1)]
             self.nginx = start(parts.nginx(folder, [replica.port for replica in self.replicas]))
             self.url = f"{self.nginx.url}/mcp"
             write_files(folder / "config", self._files())
@@ -89,14 +85,17 @@ class Deployment:
         wait_until(is_well, "every worker to reach the store")
         wait_until(lambda: all(replica.is_ready() for replica in self.replicas), "/readyz")
 
-    def wait_until_out_of_store(self, outages_before):
-        """Each worker finds out for itself, and one that gets no calls takes a moment."""
-        counts = (len(replica.workers()) for replica in self.replicas)
-        wanted = [before + count for before, count in zip(outages_before, counts, strict=True)]
-        wait_until(lambda: all(map(ge, self.outages(), wanted)), "every worker to lose the store")
+    def pay_at_each_worker(self):
+        """The verdicts. Under load alone, a worker may get none of the balancer's connections."""
+        params = {"name": "bank.pay", "arguments": {"lane": "each", "serial": "each", "amount": 1}}
+        headers, call = build_request("tools/call", params)
+        headers["Authorization"] = f"Bearer {self.token('payer')}"
 
-    def outages(self):
-        return self.metric("emcp_store_outages_total")
+        def pay(connection):
+            connection.request("POST", "/mcp", json.dumps(call), headers)
+            return verdict(Answer(connection).last())
+
+        return [pay(each.connect(n)) for each in self.replicas for n in range(len(each.workers()))]
 
     @contextmanager
     def impatient_with(self, part):

@@ -43,11 +43,10 @@ def test_postgresql_restarted(deployment, trial):
     postgres = deployment.postgres
     with trial() as load:
         for how in (signal.SIGINT, signal.SIGQUIT):  # In order, and as in a crash.
-            outages = deployment.outages()
             postgres.process.stop(how)
             try:
                 load.wait_for(pay="AUDIT_UNAVAILABLE", read="OK", revoked="CLIENT_REVOKED")
-                deployment.wait_until_out_of_store(outages)
+                assert deployment.pay_at_each_worker() == ["AUDIT_UNAVAILABLE"] * 3
                 assert not any(replica.is_ready() for replica in deployment.replicas)
                 trial.linger()
             finally:

@@ -24,10 +24,10 @@ def full_disk(workers):
 
 
 def test_a_full_disk_stops_side_effects_until_there_is_room_again(deployment, trial):
-    workers, outages = deployment.workers(), deployment.outages()
+    workers = deployment.workers()
     with trial() as load, full_disk(workers):
         load.wait_for(pay="AUDIT_UNAVAILABLE", read="OK", count=10)
-        deployment.wait_until_out_of_store(outages)
+        assert deployment.pay_at_each_worker() == ["AUDIT_UNAVAILABLE"] * 3
         full_at = time.time()
         wait_until(lambda: deployment.metric("emcp_store_available") == [0, 0], "the alarm")
         load.wait_for(pay="AUDIT_UNAVAILABLE", count=10)
