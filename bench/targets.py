@@ -101,7 +101,7 @@ def scale(rig):
 
 def _use_every_token(contender, count):
     """Each run starts from the first token, so one run has to get through them all."""
-    seconds = 1
+    seconds = 1 + count // 2000
     while run_load(contender, READ, 32, seconds).per_second * seconds < count:
         seconds *= 2
 
@@ -137,6 +137,23 @@ def slow(rig):
     yield Finding("Slow calls: peak memory", peak, " MB", at_most=300)
 
 
+def crowd(rig):
+    """Ever new subjects, each with a token and a counter, until what a worker caches is full."""
+    limits = [{"calls": 10**7, "per": "1m"}, {"calls": 10**7, "per": "1m", "by": "subject"}]
+    bus, each_time = rig.bus(profile={"limits": limits}), 20_000
+    run_load(bus, READ, 32, 1)
+    sizes = [machine.memory(bus.pid, "VmRSS") / 1e6]
+    for first in range(0, 9 * each_time, each_time):
+        subjects = range(first, first + each_time)
+        bus.credentials = bearer(*(rig.issuer.token(subject=n) for n in subjects))
+        _use_every_token(bus, each_time)
+        sizes.append(machine.memory(bus.pid, "VmRSS") / 1e6)
+    yield Finding("180,000 subjects: memory added", sizes[-1] - sizes[0], " MB")
+    yield Finding(
+        "180,000 subjects: added by the last 40,000", sizes[-1] - sizes[-3], " MB", at_most=10
+    )
+
+
 def aged(rig):
     """The old store starts with ten times the calls that the young one will end with."""
     limits = [{"calls": 10**7, "per": "1m"}, {"calls": 10**7, "per": "24h", "by": "subject"}]
@@ -154,4 +171,17 @@ def aged(rig):
     yield Finding(what, after.cpu_us / before.cpu_us, "x", at_most=1.1)
 
 
-SCENARIOS = (reads, writes, latency, transports, large, huge, scale, lists, apply, slow, aged)
+SCENARIOS = (
+    reads,
+    writes,
+    latency,
+    transports,
+    large,
+    huge,
+    scale,
+    lists,
+    apply,
+    slow,
+    crowd,
+    aged,
+)
