@@ -36,15 +36,20 @@ class AdminPort:
             select.select([self.port.socket], [], [])
             from emcp_bus.admin.front import build_front
             from emcp_bus.admin.listener import listen
-            from emcp_bus.admin.plane import Plane
+            from emcp_bus.admin.plane import PATIENCE, Plane
 
             plane = Plane(store, self.bus, on_loopback=is_loopback(self.port.address.host))
-            _repeat("Following the configuration", plane.follow)
+            # The request that waits must meet the admin_url in force, not that of the bus's start.
+            _repeat("Following the configuration", plane.follow).wait(PATIENCE)
             listen(build_front(plane), self.port, self.bus)
 
 
-def _repeat(name: str, chore: Callable[[], bool | None]) -> None:
-    """In a thread, each second; or at once, while the chore says that there is more to do."""
+def _repeat(name: str, chore: Callable[[], bool | None]) -> threading.Event:
+    """In a thread, each second; or at once, while the chore says that there is more to do.
+
+    The event is set once it has been tried.
+    """
+    tried = threading.Event()
 
     def for_ever() -> None:
         failing = False
@@ -56,6 +61,8 @@ def _repeat(name: str, chore: Callable[[], bool | None]) -> None:
                     unforeseen = not isinstance(error, BusError)
                     logger.error("%s fails, and is retried: %s", name, error, exc_info=unforeseen)
                 has_more, failing = False, True
+            tried.set()
             time.sleep(0 if has_more else 1)
 
     threading.Thread(target=for_ever, name=name, daemon=True).start()
+    return tried
