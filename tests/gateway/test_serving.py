@@ -54,6 +54,11 @@ HOLD_SECOND_WORKER = """
 
     sys.addaudithook(hold)
 """
+LINGER_AT_STOP = """
+    from emcp_bus.gateway import port_server
+
+    port_server._LAST_USE *= 20
+"""
 SERVE = *EMCP, "serve", "--port", "0", "--admin-port", "0"
 
 
@@ -69,14 +74,13 @@ def test_a_dead_worker_is_replaced_by_one_that_knows_the_sessions(tmp_path):
     with puppet_bus(tmp_path, workers=2) as bus:
         ended = Legacy(bus)
         ended.post(None, verb="DELETE").all()
-        victim = bus.workers()[0]
+        victim, survivor = bus.workers()
 
         victim.kill()
 
-        wait_until(lambda: len(set(bus.workers()) - {victim}) == 2, "a new worker")
-        sockets = socket_folder(bus.workers()[0])
+        (newest,) = wait_until(lambda: set(bus.workers()) - {victim, survivor}, "a new worker")
+        sockets = socket_folder(survivor)
         assert sockets.stat().st_mode & 0o777 == 0o700
-        newest = bus.workers()[1]
         wait_until(lambda: any(each.laddr for each in newest.net_connections("unix")))
         assert [ended.request("ping", worker=n).status for n in (0, 1)] == [404, 404]
 
@@ -162,7 +166,7 @@ def test_a_bus_that_is_stopped_as_it_loads_its_workers_leaves_no_folder(tmp_path
 
 
 @contextmanager
-def tls_bus(folder, **limits):
+def tls_bus(folder, env=None, **limits):
     """Gives the process, its port, and a context that trusts it."""
     authority, port = trustme.CA(), free_port()
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "a.pem")
@@ -170,7 +174,8 @@ def tls_bus(folder, **limits):
     write_folder(folder, NOWHERE, settings)
     trust = ssl.create_default_context()
     authority.configure_trust(trust)
-    with Process([*EMCP, "serve", "-c", folder, "--port", str(port), "--admin-port", "0"]) as bus:
+    command = [*EMCP, "serve", "-c", folder, "--port", str(port), "--admin-port", "0"]
+    with Process(command, env) as bus:
         bus.wait_until(lambda: f"https://127.0.0.1:{port}/mcp" in bus.output)
         yield bus, port, trust
 
@@ -184,7 +189,11 @@ def test_the_bus_can_serve_tls_itself(tmp_path):
 
 
 def test_a_connection_whose_handshake_ends_during_a_stop_is_told_to_close(tmp_path):
-    with tls_bus(tmp_path) as (process, port, trust), ExitStack() as stack:
+    probe = write_files(tmp_path / "probe", {"sitecustomize.py": LINGER_AT_STOP})
+    with (
+        tls_bus(tmp_path, {"PYTHONPATH": str(probe)}) as (process, port, trust),
+        ExitStack() as stack,
+    ):
         late, open_one = (HTTPSConnection("127.0.0.1", port, context=trust) for _ in range(2))
         unsecured = socket.create_connection(("127.0.0.1", port))
         stack.enter_context(closing(open_one)).connect()
