@@ -21,6 +21,7 @@ from emcp_bus.fabric.codings import decoded
 from emcp_bus.fabric.secrets import filled, secrets_for
 from emcp_bus.fabric.sockets import Socket, Sockets
 
+SLICE = 65_536
 _WAIT_FOR_END = 0.25
 _BROKEN = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, OSError)
 
@@ -41,9 +42,9 @@ class Response:
         self._client = of
 
     async def read_some(self) -> bytes:
-        """Empty at the end."""
+        """At most `SLICE` bytes; empty at the end."""
         try:
-            return await self._body.readany()
+            return await self._body.read(SLICE)
         except _BROKEN as error:
             raise _connection_lost(error) from error
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from emcp_bus.fabric.backend import BackendError, BackendRpcError, too_large
 from emcp_bus.fabric.changes import CHANGES
 from emcp_bus.fabric.exchange import Exchange, Receiver, Refused, SessionLost
-from emcp_bus.fabric.http import HttpClient, Response, status_error
+from emcp_bus.fabric.http import SLICE, HttpClient, Response, status_error
 from emcp_bus.fabric.messages import Message, malformed, outcome, parse, rpc_error
 from emcp_bus.registry.capability import mirrors_for
 from emcp_bus.wire import mirrored_headers
@@ -122,7 +122,7 @@ class HttpChannel:
         """Pass messages on until the reply to `exchange` comes, or the stream ends."""
         try:
             while chunk := await response.read_some():
-                for data in events.feed(chunk):
+                for data in (found := events.feed(chunk)):
                     message = parse(data)
                     if message.method in CHANGES and not self._may_tell_changes(exchange):
                         continue
@@ -131,6 +131,8 @@ class HttpChannel:
                     elif exchange is not None and _answers(message, exchange):
                         response.release()
                         return message
+                if found and len(chunk) == SLICE:
+                    await asyncio.sleep(0)  # Megabytes more may be waiting, and so may other calls.
         except BaseException as error:
             response.abort()
             if isinstance(error, EventTooLarge):
