@@ -93,7 +93,7 @@ class RunningBus:
     def _new_token(self, client: str, *options: str) -> str:
         if options or self.env:
             return self.emcp("token", client, *options).stdout.strip()
-        # What that command does, without the time to start it.
+        # As that command does for a profile that accepts an hour, without the time to start it.
         return issuer_for(self.folder, client).mint(client)
 
     def request(
