@@ -9,7 +9,8 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from emcp_bus.config.bus import Bus
-from emcp_bus.registry.revisions import current_number, load_current
+from emcp_bus.config.codec import bus_in
+from emcp_bus.registry.revisions import content_of, current_number
 from emcp_bus.store.database import Store, StoreUnavailable
 from emcp_bus.store.threads import in_thread
 
@@ -44,8 +45,8 @@ class Plane:
             self.snapshot()
             return
         with self.store.read() as db:
-            if current_number(db) != self._revision and (current := load_current(db)):
-                self._revision, self.bus = current[0], current[1].bus
+            if (revision := current_number(db)) != self._revision:
+                self.bus, self._revision = bus_in(content_of(db, revision)), revision
 
     def snapshot(self) -> "Snapshot":
         """What is in force at this moment. Blocks."""

@@ -3,6 +3,8 @@
 import hashlib
 from typing import Any
 
+import msgspec
+
 from emcp_bus.config.backends import Backend
 from emcp_bus.config.base import Model
 from emcp_bus.config.bus import Bus
@@ -33,6 +35,12 @@ def from_json(data: bytes) -> Configuration:
         definitions=content["definitions"],
         sources=content["sources"],
     )
+
+
+def bus_in(data: bytes) -> Bus:
+    """Without the cost of reading all the rest."""
+    parts = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+    return Bus.model_validate(decode(bytes(parts["bus"])))
 
 
 def digest(configuration: Configuration) -> str:
