@@ -1,10 +1,13 @@
 import asyncio
 import socket
+import ssl
 from contextlib import AsyncExitStack
+from types import SimpleNamespace
 
 import pytest
 
 from tests.fabric.raw_backend import Wire
+from tests.support.certificates import private_ca
 from tests.support.fabrics import Scripted, Through
 
 
@@ -37,6 +40,15 @@ def scripted(cleanups):
         return server
 
     return start
+
+
+@pytest.fixture
+def authority(tmp_path):
+    """The file of a private authority, and the context of a server that it vouches for."""
+    file, pem = private_ca(tmp_path)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(pem)
+    return SimpleNamespace(file=file, context=context)
 
 
 @pytest.fixture

@@ -1,24 +1,28 @@
-"""A backend that says much at once must not keep a worker from its other calls."""
+"""A backend that says much at once loses none of it, and keeps no worker from its other calls."""
 
 import asyncio
-import ssl
+import socket
 from collections import Counter
+from contextlib import nullcontext, suppress
 
-import trustme
+import pytest
 
+from emcp_bus.config.backends import Backend
+from emcp_bus.config.bus import RequestLimits
+from emcp_bus.fabric.backend import BackendError
+from emcp_bus.fabric.http import HttpClient
 from emcp_bus.fabric.inbox import Inbox
 from emcp_bus.wire.json import encode
+from tests.fabric.raw_backend import OK
 from tests.support.fabrics import streamed
 
 NOTICES = 30_000
+PIECE = b"x" * 1000
 
 
 async def test_others_get_turns_during_a_burst_of_notifications(
-    through, scripted, tmp_path, monkeypatch
+    through, scripted, authority, monkeypatch
 ):
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    authority.issue_cert("127.0.0.1").configure_cert(context)
     notice = b"data: %b\n\n" % encode({"method": "notifications/progress", "params": {}})
     turn, read_in_turn = 0, Counter()
     monkeypatch.setattr(Inbox, "receive", lambda *_: read_in_turn.update([turn]))
@@ -26,8 +30,8 @@ async def test_others_get_turns_during_a_burst_of_notifications(
     def answer(request, message):
         return streamed(request, notice * NOTICES, {"id": message["id"], "result": {}})
 
-    server = await scripted(answer, ssl_context=context)
-    backend = through(url=server.url, ca_file=str(tmp_path / "ca.pem"))
+    server = await scripted(answer, ssl_context=authority.context)
+    backend = through(url=server.url, ca_file=authority.file)
     call = asyncio.create_task(backend.call("t"))
     while not call.done():
         turn += 1
@@ -36,3 +40,41 @@ async def test_others_get_turns_during_a_burst_of_notifications(
     await call
     assert read_in_turn.total() == NOTICES
     assert max(read_in_turn.values()) < NOTICES / 10
+
+
+@pytest.mark.parametrize("is_chunked", [True, False])
+@pytest.mark.parametrize("closing", ["plain", "tls", "tls with notice"])
+async def test_a_slow_reader_gets_all_that_came_before_the_backend_closed(
+    authority, cleanups, closing, is_chunked
+):
+    listener = cleanups.enter_context(socket.create_server(("127.0.0.1", 0)))
+    address = f"127.0.0.1:{listener.getsockname()[1]}"
+    over_tls = {"url": f"https://{address}", "ca_file": authority.file}
+    backend = Backend(name="it", **{"url": f"http://{address}"} if closing == "plain" else over_tls)
+    client = HttpClient(backend, RequestLimits(result_size=1 << 20))
+    cleanups.push_async_callback(client.close)
+
+    def answer(count):
+        peer = listener.accept()[0]
+        peer.settimeout(20)
+        if closing != "plain":
+            peer = authority.context.wrap_socket(peer, server_side=True)
+        with peer:
+            peer.recv(4096)
+            head = b"Transfer-Encoding: chunked\r\n" if is_chunked else b""
+            piece = b"%x\r\n%b\r\n" % (len(PIECE), PIECE) if is_chunked else PIECE
+            peer.sendall(b"%b%b\r\n%b" % (OK, head, piece * count))  # With no last chunk.
+            if closing == "tls with notice":
+                with suppress(OSError):
+                    peer.unwrap()
+
+    for count in range(700, 4000, 300):
+        answering = asyncio.create_task(asyncio.to_thread(answer, count))
+        response, received = await client.send("GET", "/", {}), 0
+        with pytest.raises(BackendError, match="broke") if is_chunked else nullcontext():
+            while some := await response.read_some():
+                received += len(some)
+                await asyncio.sleep(0.001)
+        response.abort()
+        await answering
+        assert received == count * len(PIECE)

@@ -381,20 +381,17 @@ def test_a_backend_that_cannot_work_is_refused_with_the_cause(fields, cause):
 @pytest.mark.parametrize("kind", ["mcp", "rest"])
 @pytest.mark.parametrize("states_length", [False, True])
 async def test_a_large_reply_is_whole_although_its_tls_connection_closes_at_once(
-    tmp_path, cleanups, kind, states_length
+    authority, cleanups, kind, states_length
 ):
-    authority, body = trustme.CA(), b"x" * 1_000_000
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
+    body = b"x" * 1_000_000
     listener = cleanups.enter_context(socket.create_server(("127.0.0.1", 0)))
     url = f"https://127.0.0.1:{listener.getsockname()[1]}"
-    backend = Backend(name="it", type=kind, url=url, ca_file=str(tmp_path / "ca.pem"))
+    backend = Backend(name="it", type=kind, url=url, ca_file=authority.file)
     client = HttpClient(backend, RequestLimits())
     cleanups.push_async_callback(client.close)
 
     def answer():
-        with context.wrap_socket(listener.accept()[0], server_side=True) as peer:
+        with authority.context.wrap_socket(listener.accept()[0], server_side=True) as peer:
             peer.settimeout(20)
             peer.recv(4096)
             length = b"Content-Length: %d\r\n" % len(body) if states_length else b""

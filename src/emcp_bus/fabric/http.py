@@ -43,8 +43,11 @@ class Response:
 
     async def read_some(self) -> bytes:
         """At most `SLICE` bytes; empty at the end."""
+        body = self._body
         try:
-            return await self._body.read(SLICE)
+            if body is not aiohttp.EMPTY_PAYLOAD and body._buffer:
+                return body._read_nowait(SLICE)  # `read` would tell of a later break first.
+            return await body.read(SLICE)
         except _BROKEN as error:
             raise _connection_lost(error) from error
 

@@ -22,11 +22,29 @@ from emcp_bus.fabric.tls import files_version, tls_context
 # neither answered nor safely repeated, so the bus lets go first.
 _KEEP_IDLE = 4.0
 _CONNECT_TIMEOUT = 5.0
+_LARGEST_READ = 1 << 20
 
 logger = logging.getLogger(__name__)
 
 
-class _StrictHandler(ResponseHandler):
+class _Handler(ResponseHandler):
+    """Unlike TCP, TLS reports a close while reading is paused, ahead of what came before it."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        if transport.get_extra_info("sslcontext"):
+            # uvloop would read on, and at the close drop what it had yet to decrypt.
+            transport.set_read_buffer_limits(high=1, low=0)  # type: ignore[attr-defined]
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        if self._reading_paused and self._payload is not None:
+            # The parser may be holding back the rest of the last read.
+            self._payload.set_read_chunk_size(self._payload._size + _LARGEST_READ)
+            self.resume_reading()
+        super().connection_lost(exc)
+
+
+class _StrictHandler(_Handler):
     """For REST. Its replies bear no id and may be any bytes, so only the framing can be checked."""
 
     _ended_exactly = False
@@ -94,12 +112,11 @@ class Sockets:
         self._connector = aiohttp.TCPConnector(limit=0)
         self.inflates = backend.type != "rest"
         """aiohttp takes half a gzip stream for all of it, which only MCP's JSON would show up."""
-        if backend.type == "rest":
-            handler: type[ResponseHandler] = _StrictHandler
-            self._connector._factory = partial(handler, asyncio.get_running_loop())
+        handler: type[ResponseHandler] = _StrictHandler if backend.type == "rest" else _Handler
+        self._connector._factory = partial(handler, asyncio.get_running_loop())
         self._origin = aiohttp.ClientRequest("GET", url)
-        # Reading pauses at twice this size, and uvloop's TLS loses what it holds if the peer closes
-        # during a pause. So over TLS there is none before a reply is too large anyway.
+        # Reading pauses at twice this size. A TLS close during a pause would lose what is yet to be
+        # inflated, so over TLS there is none before a reply is too large anyway.
         self._buffer_size = max(
             DEFAULT_CHUNK_SIZE, result_size // 2 + 1 if url.scheme == "https" else 0
         )
