@@ -18,7 +18,7 @@ import trustme
 
 from emcp_bus.config.loader import load_bus
 from emcp_bus.demo.hosting import is_listening
-from emcp_bus.demo.running_bus import EMCP
+from emcp_bus.demo.running_bus import EMCP, RunningBus
 from emcp_bus.store.database import open_store
 from tests.gateway.rig import Answer, Legacy, Modern, drop, puppet_bus, verdict, write_folder
 from tests.support import NOWHERE, Process, free_port, wait_until, write_files
@@ -53,6 +53,15 @@ HOLD_SECOND_WORKER = """
                 time.sleep(0.05)
 
     sys.addaudithook(hold)
+"""
+FORKS_RUN_OUT = """
+    import errno, os, pathlib, sys
+
+    def refuse(event, _):
+        if event == "os.fork" and pathlib.Path(__file__).with_name("exhausted").exists():
+            raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+
+    sys.addaudithook(refuse)
 """
 LINGER_AT_STOP = """
     from emcp_bus.gateway import port_server
@@ -127,6 +136,19 @@ def test_a_worker_that_dies_before_it_has_ever_served_fails_the_start(tmp_path):
         assert have_ended([bus.serving])
 
 
+def test_a_bus_that_cannot_replace_a_worker_stops_and_says_why(tmp_path):
+    probe = write_files(tmp_path / "probe", {"sitecustomize.py": FORKS_RUN_OUT})
+    with RunningBus(write_folder(tmp_path / "bus", NOWHERE), {"PYTHONPATH": str(probe)}) as bus:
+        children = psutil.Process(bus.process.pid).children()
+        (probe / "exhausted").touch()
+
+        workers_of(bus)[0].kill()
+
+        assert bus.process.child.wait(60) == 1
+        assert "could not start its worker 1: Resource temporarily" in bus.process.output
+        assert have_ended(children)
+
+
 def test_stopping_finishes_calls_and_ends_streams(tmp_path):
     with puppet_bus(tmp_path, workers=2) as bus:
         caller = Modern(bus)
@@ -138,6 +160,8 @@ def test_stopping_finishes_calls_and_ends_streams(tmp_path):
 
         assert verdict(stream.last()) == "OK"
         wait_until(lambda: not is_listening(bus.port), "the port to close")
+        admin_port = httpx2.URL(bus.admin_url).port
+        wait_until(lambda: not is_listening(admin_port), "the admin port to close", timeout=20)
         bus.puppet.released.add("stop")
         assert verdict(Answer(call).last()) == "OK"
         assert bus.process.child.wait(30) == 0

@@ -38,7 +38,8 @@ def serve(
     from emcp_bus.admin.server import AdminPort
     from emcp_bus.config.loader import load_bus
     from emcp_bus.gateway.listening import open_port
-    from emcp_bus.gateway.server import Companion, run_gateway
+    from emcp_bus.gateway.server import run_gateway
+    from emcp_bus.gateway.supervisor import Child
     from emcp_bus.telemetry.logs import start_logging
 
     bus = load_bus(folder)
@@ -48,9 +49,9 @@ def serve(
     admin = AdminPort(folder, bus, for_operators)
     ports = listening.socket, for_operators.socket
     console = _apart(partial(_prepare, folder, bus, admin.url), closing=ports)
-    companions: dict[str, Companion] = {"admin port": admin.run}
+    companions = [Child("admin port", admin.run, for_operators.socket)]
     if watch:
-        companions["watcher"] = partial(_watch, folder)
+        companions.append(Child("watcher", partial(_watch, folder)))
     ready = partial(say, f"Serving MCP at {listening.address.url}\n{console}", bold=True)
     run_gateway(folder, bus, listening, workers=workers, companions=companions, on_ready=ready)
 

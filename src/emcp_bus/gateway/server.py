@@ -3,7 +3,7 @@
 import gc
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -13,9 +13,6 @@ from emcp_bus.gateway.listening import Port, allow_many_connections
 from emcp_bus.gateway.supervisor import Child, Supervisor
 from emcp_bus.telemetry.readings import readings_folder
 
-Companion = Callable[[Callable[[], None]], None]
-"""Runs in a process of its own until SIGTERM, and calls its argument once it is ready."""
-
 
 def run_gateway(
     folder: Path,
@@ -23,7 +20,7 @@ def run_gateway(
     port: Port,
     *,
     workers: int,
-    companions: Mapping[str, Companion],
+    companions: Iterable[Child],
     on_ready: Callable[[], None],
 ) -> None:
     """Returns after a signal to stop. It forks, so the caller holds no thread and no open store."""
@@ -41,18 +38,12 @@ def run_gateway(
 
         Worker(folder, bus, port, Peers(sockets, workers, number)).run(ready)
 
-    children = [Child(f"worker {n + 1}", partial(work, n)) for n in range(workers)]
-    children += [Child(name, partial(_beside, port, run)) for name, run in companions.items()]
+    children = [Child(f"worker {n + 1}", partial(work, n), port.socket) for n in range(workers)]
     clean_up = partial(_remove, sockets, readings_folder())
     gc.freeze()  # Or a child's collector would write to, and so copy, each page that it shares.
-    Supervisor(children, port.socket, clean_up).run(on_ready)
+    Supervisor([*children, *companions], clean_up).run(on_ready)
 
 
 def _remove(*folders: Path) -> None:
     for folder in folders:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _beside(port: Port, companion: Companion, ready: Callable[[], None]) -> None:
-    port.socket.close()
-    companion(ready)

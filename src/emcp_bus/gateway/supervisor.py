@@ -1,4 +1,4 @@
-"""The parent process: it holds the port, keeps its children alive and stops them in order."""
+"""The parent process: it holds the ports, keeps its children alive and stops them in order."""
 
 import logging
 import multiprocessing
@@ -35,6 +35,8 @@ class Child:
     name: str
     run: Callable[[Callable[[], None]], None]
     """Runs in a fork of this process until SIGTERM, and calls its argument once it is ready."""
+    port: socket.socket | None = None
+    """The one that it serves. It closes the others, which must not outlive their servers."""
     process: BaseProcess | None = None
     starts_at: float = 0.0
     delay: float = 0.0
@@ -49,11 +51,8 @@ class Child:
 
 
 class Supervisor:
-    def __init__(
-        self, children: list[Child], port: socket.socket, clean_up: Callable[[], None]
-    ) -> None:
+    def __init__(self, children: list[Child], clean_up: Callable[[], None]) -> None:
         """`clean_up` runs here at the end, or in each child if this process is killed."""
-        self._port = port
         self._children = children
         self._clean_up = clean_up
         # Signals and the children's word that they are ready arrive as single bytes.
@@ -71,7 +70,7 @@ class Supervisor:
                 on_ready()
                 self._keep_alive(until=lambda: False)
         finally:
-            self._port.close()  # New connections are refused, not left waiting.
+            self._close_ports()  # New connections are refused, not left waiting.
             self._stop_all()
             self._clean_up()
 
@@ -109,6 +108,11 @@ class Supervisor:
             process.kill()
             process.join()
 
+    def _close_ports(self, but: socket.socket | None = None) -> None:
+        for child in self._children:
+            if child.port is not None and child.port is not but:
+                child.port.close()
+
     def _processes(self) -> list[BaseProcess]:
         return [child.process for child in self._children if child.process is not None]
 
@@ -130,14 +134,20 @@ class Supervisor:
         return ended
 
     def _start(self, child: Child) -> None:
+        process = multiprocessing.get_context("fork").Process(
+            target=self._live, args=(child,), name=child.name
+        )
+        child.starts_at = time.monotonic()
         # Until the child has handlers of its own, a signal to it would be taken as one to us.
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         try:
-            child.process = multiprocessing.get_context("fork").Process(
-                target=self._live, args=(child,), name=child.name
-            )
-            child.starts_at = time.monotonic()
-            child.process.start()
+            process.start()
+            child.process = process
+        except OSError as error:
+            raise BusError(
+                f"The bus could not start its {child.name}: {error.strerror}.",
+                "Check the limits on processes, open files and memory.",
+            ) from None
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
 
@@ -147,6 +157,7 @@ class Supervisor:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
         self._inbox.close()
+        self._close_ports(but=child.port)
         self._lifeline.when_parent_dies(self._follow_parent)
         try:
             child.run(partial(self._say_ready, child))
