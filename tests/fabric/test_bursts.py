@@ -42,10 +42,14 @@ async def test_others_get_turns_during_a_burst_of_notifications(
     assert max(read_in_turn.values()) < NOTICES / 10
 
 
-@pytest.mark.parametrize("is_chunked", [True, False])
+@pytest.mark.parametrize(
+    ("piece", "tail"),
+    [(PIECE, None), (PIECE, b""), (PIECE, b"ZZ\r\n"), (PIECE[:10], b"0\r\n\r\n")],
+    ids=["no chunks", "no last chunk", "a bad chunk", "tiny chunks"],
+)
 @pytest.mark.parametrize("closing", ["plain", "tls", "tls with notice"])
 async def test_a_slow_reader_gets_all_that_came_before_the_backend_closed(
-    authority, cleanups, closing, is_chunked
+    authority, cleanups, closing, piece, tail
 ):
     listener = cleanups.enter_context(socket.create_server(("127.0.0.1", 0)))
     address = f"127.0.0.1:{listener.getsockname()[1]}"
@@ -61,20 +65,23 @@ async def test_a_slow_reader_gets_all_that_came_before_the_backend_closed(
             peer = authority.context.wrap_socket(peer, server_side=True)
         with peer:
             peer.recv(4096)
-            head = b"Transfer-Encoding: chunked\r\n" if is_chunked else b""
-            piece = b"%x\r\n%b\r\n" % (len(PIECE), PIECE) if is_chunked else PIECE
-            peer.sendall(b"%b%b\r\n%b" % (OK, head, piece * count))  # With no last chunk.
+            if tail is None:
+                peer.sendall(b"%b\r\n%b" % (OK, piece * count))
+            else:
+                chunks = b"%x\r\n%b\r\n" % (len(piece), piece) * count
+                peer.sendall(b"%bTransfer-Encoding: chunked\r\n\r\n%b%b" % (OK, chunks, tail))
             if closing == "tls with notice":
                 with suppress(OSError):
                     peer.unwrap()
 
-    for count in range(700, 4000, 300):
+    is_broken = tail in (b"", b"ZZ\r\n")
+    for count in range(700, 4000, 300) if piece is PIECE else range(33_000, 70_000, 6000):
         answering = asyncio.create_task(asyncio.to_thread(answer, count))
         response, received = await client.send("GET", "/", {}), 0
-        with pytest.raises(BackendError, match="broke") if is_chunked else nullcontext():
+        with pytest.raises(BackendError, match="broke") if is_broken else nullcontext():
             while some := await response.read_some():
                 received += len(some)
                 await asyncio.sleep(0.001)
         response.abort()
         await answering
-        assert received == count * len(PIECE)
+        assert received == count * len(piece)

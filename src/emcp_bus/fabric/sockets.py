@@ -37,11 +37,18 @@ class _Handler(ResponseHandler):
             transport.set_read_buffer_limits(high=1, low=0)  # type: ignore[attr-defined]
 
     def connection_lost(self, exc: BaseException | None) -> None:
-        if self._reading_paused and self._payload is not None:
+        body = self._payload
+        if body is not None and not body.is_eof():
             # The parser may be holding back the rest of the last read.
-            self._payload.set_read_chunk_size(self._payload._size + _LARGEST_READ)
+            body._high_water = body._size + _LARGEST_READ
+            body._high_water_chunks += _LARGEST_READ
             self.resume_reading()
+            if not self._reading_paused:
+                self.resume_reading()  # It may have stopped for a pause that was lifted already.
         super().connection_lost(exc)
+        if body is not None and not body.is_eof() and body.exception() is None:
+            # After a chunk that it cannot parse, aiohttp leaves the reader waiting.
+            body.set_exception(aiohttp.ClientPayloadError("The reply was cut short"))
 
 
 class _StrictHandler(_Handler):
